@@ -1,0 +1,1 @@
+"""Algorithms, their networks and their maths, installed as `metarl.agents`."""

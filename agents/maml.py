@@ -1,0 +1,110 @@
+"""MAML's meta-objective (Finn et al. 2017): the return after adaptation, as a function of θ."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from metarl.agent import Metrics
+from metarl.options import Count, option
+from metarl.problem import Problem
+from metarl.sampler import Sampler
+
+from .adaptation import AdaptationConfig, GradientAgent, Samples
+from .distributions import Distribution
+from .mlp_policy import per_task
+
+
+@dataclass(frozen=True)
+class MamlConfig(AdaptationConfig):
+    inner_steps: Count = option(1, "gradient steps of adaptation")
+    first_order: bool = option(False, "do not differentiate through the inner gradient")
+    learn_inner_lr: bool = option(False, "learn a rate for each weight (Meta-SGD)")
+
+
+ConfigT = TypeVar("ConfigT", bound=MamlConfig)
+
+
+class Maml(GradientAgent[ConfigT]):
+    """Collects every stage of a meta-batch. Subclasses supply the outer step."""
+
+    def __init__(self, config: ConfigT, problem: Problem) -> None:
+        super().__init__(config, problem)
+        if config.learn_inner_lr:
+            for name, weight in self.weights.items():
+                self.log_rate_scales[name] = torch.zeros_like(weight)
+
+    @classmethod
+    def defaults(cls, problem: Problem) -> dict[str, int]:
+        return {"episodes": 20 if problem.horizon <= 200 else 10}
+
+    def batch_shape(self) -> dict[str, int]:
+        config = self.config
+        return {
+            "tasks_per_batch": config.tasks_per_batch,
+            "episodes": config.episodes,
+            "inner_steps": self.stages,
+        }
+
+    def train_step(self, sampler: Sampler, progress: float) -> Metrics:
+        tasks = sampler.draw_tasks(self.config.tasks_per_batch)
+        weights = self.initial_state(tasks)
+        if progress == 0:  # the first batch only measures the scale of the observations
+            self.calibrate(sampler.collect(tasks, self.policy, weights, self.config.episodes))
+            return {}
+
+        stages: list[Samples] = []
+        for stage in range(self.stages):
+            if stages:
+                weights = self.adapt_detached(stages[-1], stage - 1)
+            episodes = sampler.collect(tasks, self.policy, weights, self.config.episodes)
+            samples, explained = self.prepare(episodes, weights)
+            stages.append(samples)
+        metrics = self.outer_step(stages, progress, sampler.rng)
+        self.calibrate(episodes)
+        return {**metrics, "explained_variance": explained}
+
+    def adapted_policy(
+        self, stages: Sequence[Samples], differentiable: bool = True
+    ) -> Distribution:
+        """π_θ′ on the last stage's observations, where θ′ is θ adapted on the earlier stages."""
+        *support, query = stages
+        second_order = differentiable and not self.config.first_order
+        weights = per_task(dict(self.weights), len(query.mask))
+        for stage, samples in enumerate(support):
+            weights = self.inner_step(weights, samples, stage, second_order)
+        with torch.set_grad_enabled(differentiable):
+            return self.policy.distribution(weights, query.observation)
+
+    def backward_policy_gradient(
+        self, stages: Sequence[Samples]
+    ) -> tuple[list[Distribution], dict[str, Tensor]]:
+        """Accumulate −∇_θ mean[log π_θ′ A] in `.grad`. Returns each chunk's π_θ′, and metrics."""
+        tasks = len(stages[0].mask)
+        policies, losses, entropies = [], [], []
+        for chunk in self.chunks(stages):
+            policy, query = self.adapted_policy(chunk), chunk[-1]
+            loss = -query.task_mean(policy.log_prob(query.action) * query.advantage)
+            (loss.sum() / tasks).backward()
+            policies.append(policy.detach())
+            losses.append(loss.detach())
+            entropies.append(query.task_mean(policies[-1].entropy()))
+        metrics = {"policy_loss": torch.cat(losses).mean(), "entropy": torch.cat(entropies).mean()}
+        return policies, metrics
+
+    def compare(self, stages: Sequence[Samples], old: Sequence[Distribution]) -> Tensor:
+        """The gain in the surrogate mean[π_θ′ / π_old A], and mean KL(π_old ‖ π_θ′)."""
+        scores = []
+        for chunk, before in zip(self.chunks(stages), old, strict=True):
+            after, query = self.adapted_policy(chunk, differentiable=False), chunk[-1]
+            log_ratio = after.log_prob(query.action) - before.log_prob(query.action)
+            gain = query.task_mean(log_ratio.expm1() * query.advantage)
+            scores.append(torch.stack([gain, query.task_mean(before.kl(after))]))
+        return torch.cat(scores, dim=1).mean(1)
+
+    @abstractmethod
+    def outer_step(self, stages: Sequence[Samples], progress: float, rng: Generator) -> Metrics: ...

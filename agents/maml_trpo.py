@@ -1,0 +1,87 @@
+"""MAML with a TRPO outer step (Finn et al. 2017, section 5.3).
+
+maximise mean[π_θ′ / π_old A]   subject to   mean KL(π_old ‖ π_θ′) ≤ δ
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from metarl.agent import Metrics
+from metarl.options import Count, Natural, NonNegative, Positive, option
+
+from .adaptation import Samples
+from .maml import Maml, MamlConfig
+from .mlp_policy import per_task
+from .trust_region import Product, conjugate_gradient, fisher_product, flatten, line_search
+
+# Above this many activations, Fisher products rebuild their graphs rather than keep them.
+KEPT_ACTIVATIONS = {"cpu": 8_000_000, "cuda": 200_000_000}
+
+
+@dataclass(frozen=True)
+class MamlTrpoConfig(MamlConfig):
+    max_kl: Positive = option(0.01, "size of the trust region, δ")
+    cg_iterations: Count = option(10, "conjugate-gradient iterations")
+    damping: NonNegative = option(0.01, "added to the Fisher matrix's diagonal")
+    fisher_samples: Natural = option(200, "steps per task that estimate it; 0 takes them all")
+    backtracks: Count = option(10, "attempts of the line search")
+
+
+class MamlTrpo(Maml[MamlTrpoConfig]):
+    Config = MamlTrpoConfig
+
+    def outer_step(self, stages: Sequence[Samples], progress: float, rng: Generator) -> Metrics:
+        config, parameters = self.config, list(self.parameters())
+        old, metrics = self.backward_policy_gradient(stages)
+        gradient = -flatten(p.grad for p in parameters if p.grad is not None)
+        self.zero_grad()
+
+        fisher = self.fisher([self.subsample(samples, rng) for samples in stages])
+        direction, curvature = conjugate_gradient(
+            lambda vector: fisher(vector) + config.damping * vector, gradient, config.cg_iterations
+        )
+        step = direction * (2 * config.max_kl / curvature.clamp(min=1e-30)).sqrt()
+        outcome = line_search(
+            parameters, step, lambda: self.compare(stages, old), config.max_kl, config.backtracks
+        )
+        return {**metrics, **outcome, "gradient_norm": gradient.norm()}
+
+    def subsample(self, samples: Samples, rng: Generator) -> Samples:
+        available = samples.mask.shape[1]
+        if not 0 < self.config.fisher_samples < available:
+            return samples
+        # Spread over each task's own steps, so that tasks with short episodes get as many.
+        quantile = torch.from_numpy(rng.random(self.config.fisher_samples, "float32"))
+        count = samples.mask.sum(1, keepdim=True)
+        return samples.take((quantile.to(count.device) * count).long().clamp(max=available - 1))
+
+    def fisher(self, stages: Sequence[Samples]) -> Product:
+        """v ↦ F v, for the Fisher matrix of the adapted policy with respect to θ."""
+        tasks, chunks = len(stages[0].mask), list(self.chunks(stages))
+        budget = KEPT_ACTIVATIONS.get(self.device.type, KEPT_ACTIVATIONS["cuda"])
+        room = len(chunks) * budget // (tasks * self.activations(stages))
+        kept = [self.chunk_fisher(chunk) for chunk in chunks[:room]]
+
+        def product(vector: Tensor) -> Tensor:
+            total = torch.zeros_like(vector)
+            for index, chunk in enumerate(chunks):
+                total += (kept[index] if index < room else self.chunk_fisher(chunk))(vector)
+            return total / tasks
+
+        return product
+
+    def chunk_fisher(self, stages: Sequence[Samples]) -> Product:
+        query = stages[-1]
+        weights = per_task(dict(self.weights), len(query.mask))
+        for stage, (support, following) in enumerate(pairwise(stages)):
+            stepped = self.inner_step(weights, support, stage, not self.config.first_order)
+            # A subsample gives only the derivative. The value is the whole batch's step.
+            weights = {k: following.weights[k] + (w - w.detach()) for k, w in stepped.items()}
+        policy = self.policy.distribution(weights, query.observation)
+        share = query.mask / query.mask.sum(1, keepdim=True).clamp(min=1).to(query.advantage)
+        return fisher_product(policy, list(self.parameters()), share)

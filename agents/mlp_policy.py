@@ -1,0 +1,57 @@
+"""A feed-forward policy whose weights are values that get passed in."""
+
+from collections.abc import Sequence
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from metarl.agent import Policy
+from metarl.episodes import State
+from metarl.problem import Problem
+
+from .distributions import Distribution, from_output
+from .networks import Activation, activate_, linear_layers
+from .normaliser import Normaliser
+
+Weights = dict[str, Tensor]  # each [inputs, outputs] if shared, or [task, inputs, outputs]
+
+
+def initial_weights(problem: Problem, hidden: Sequence[int]) -> nn.ParameterDict:
+    weights = nn.ParameterDict()
+    sizes = [problem.observation_size, *hidden, problem.action_size]
+    for index, layer in enumerate(linear_layers(sizes, output_gain=0.1)):
+        weights[f"weight{index}"] = layer.weight.detach().T.contiguous()
+        weights[f"bias{index}"] = layer.bias.detach().unsqueeze(0)
+    if not problem.discrete:
+        weights["log_std"] = torch.zeros(1, problem.action_size)
+    return weights
+
+
+def per_task(weights: Weights, tasks: int) -> Weights:
+    """Views with a task axis, so that one backward pass gives each task its own gradient."""
+    return {name: weight.expand(tasks, -1, -1) for name, weight in weights.items()}
+
+
+class MlpPolicy(Policy):
+    """Its state is each task's weights."""
+
+    def __init__(
+        self, problem: Problem, depth: int, activation: Activation, action_scale: float
+    ) -> None:
+        super().__init__()
+        self.normalise = Normaliser(problem.observation_size)
+        self.depth, self.activation, self.action_scale = depth, activation, action_scale
+
+    def distribution(self, weights: Weights, normalised: Tensor) -> Distribution:
+        """Over actions, for observations [task, sample, observation]."""
+        x = normalised
+        for index in range(self.depth + 1):
+            weight, bias = weights[f"weight{index}"], weights[f"bias{index}"]
+            x = torch.baddbmm(bias, x, weight) if weight.dim() == 3 else x @ weight + bias
+            if index < self.depth:
+                x = activate_(x, self.activation)
+        return from_output(x, weights.get("log_std"), self.action_scale)
+
+    def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:
+        return self.distribution(state, self.normalise(observation)).sample(rng), state

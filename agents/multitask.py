@@ -1,0 +1,161 @@
+"""The baselines that MAML is defined against: one policy for all tasks, trained by PPO."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from metarl.agent import Metrics
+from metarl.episodes import Episodes, State
+from metarl.errors import UsageError
+from metarl.options import Count, Fraction, Natural, Positive, option
+from metarl.problem import Problem, TaskBatch
+from metarl.sampler import Sampler
+
+from . import ppo, returns
+from .adaptation import AdaptationConfig, GradientAgent
+from .batches import pack, to_device
+from .mlp_policy import Weights, per_task
+from .networks import Mlp
+from .normaliser import Normaliser
+from .optimisation import AnnealedAdam, mean_metrics
+
+
+@dataclass(frozen=True)
+class MultitaskConfig(AdaptationConfig, ppo.PpoConfig):
+    tasks_per_batch: Count = option(64, "tasks in a batch, with one episode on each")
+    episodes: Count = option(20, "episodes on each task for one step of fine-tuning")
+    inner_steps: Natural = option(1, "gradient steps of fine-tuning, at test time only")
+    inner_lr: Positive = option(0.01, "their size")
+    gae_lambda: Fraction = option(0.95, "λ of the advantage estimate")
+    private_heads: bool = option(False, "an output layer for each task class, on a shared trunk")
+
+
+class Multitask(GradientAgent[MultitaskConfig]):
+    """The critic, which only trains, sees the task's features. The policy does not."""
+
+    Config: Any = MultitaskConfig
+
+    def __init__(self, config: MultitaskConfig, problem: Problem) -> None:
+        super().__init__(config, problem)
+        if config.private_heads and len(problem.groups) < 2:
+            raise UsageError("agent.private_heads needs tasks in several classes, such as mt10")
+        self.heads = nn.ParameterDict()  # each class's difference from the shared output layer
+        if config.private_heads:
+            depth = len(config.hidden)
+            for name, shared in self.weights.items():
+                if name in (f"weight{depth}", f"bias{depth}", "log_std"):
+                    self.heads[name] = torch.zeros(len(problem.groups), *shared.shape)
+        self.add_task_input()
+        self.critic = Mlp([problem.observation_size + problem.feature_size + 1, *config.hidden, 1])
+        self.normalise_task = Normaliser(problem.feature_size)
+        self.normalise_value = Normaliser(1)
+        self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
+
+    def add_task_input(self) -> None:
+        """For the oracle."""
+
+    @classmethod
+    def defaults(cls, problem: Problem) -> dict[str, Any]:
+        return {
+            "tasks_per_batch": min(max(12_800 // problem.horizon, 20, len(problem.groups)), 512),
+            "episodes": 20 if problem.horizon <= 200 else 10,
+            "entropy_bonus": 0.02 if problem.discrete else 0.0,
+        }
+
+    def batch_shape(self) -> dict[str, int]:
+        return {"tasks_per_batch": self.config.tasks_per_batch}
+
+    def describe(self, tasks: TaskBatch) -> dict[str, Tensor]:
+        """Features [task, feature], and classes [task, class] that are all zero for a new one."""
+        groups = self.problem.groups if self.heads else ()
+        classes = [[group == known for known in groups] for group in tasks.groups]
+        features = tasks.features if self.problem.feature_size else torch.zeros(len(tasks), 0)
+        return {"features": features, "classes": torch.tensor(classes, dtype=torch.float32)}
+
+    def task_weights(self, tasks: dict[str, Tensor]) -> Weights:
+        weights = dict(self.weights)
+        for name, heads in self.heads.items():
+            weights[name] = weights[name] + torch.tensordot(tasks["classes"], heads, dims=1)
+        return weights
+
+    def initial_state(self, tasks: TaskBatch) -> State:
+        described = to_device(self.describe(tasks), self.device)
+        return per_task(self.task_weights(described), len(tasks))
+
+    def train_step(self, sampler: Sampler, progress: float) -> Metrics:
+        tasks = sampler.draw_tasks(self.config.tasks_per_batch)
+        episodes = sampler.collect(tasks, self.policy, self.initial_state(tasks))
+        batch = to_device(self.describe(tasks) | self.steps(episodes), self.device)
+        metrics: dict[str, Tensor] = {}
+        if progress > 0:  # the first batch only measures the scale of the inputs
+            scored, explained = self.score(batch)
+            records = []
+            count, length = batch["mask"].shape
+            for times in ppo.minibatches(length, count, self.config, sampler.rng, self.device):
+                part = {name: tensor[:, times] for name, tensor in scored.items()}
+                policy = self.policy.distribution(self.task_weights(batch), part["observation"])
+                value = self.critic(part["critic_input"]).squeeze(-1)
+                terms = ppo.actor_critic_terms(policy, value, part, self.config, progress)
+                means = ppo.backward(terms, part["mask"], part["mask"].sum())
+                records.append(means | {"gradient_norm": self.optimiser.descend(progress)})
+            metrics = mean_metrics(records) | {"explained_variance": explained}
+        self.policy.normalise.update(batch["observation"][:, :-1], batch["mask"])
+        self.normalise_task.update(batch["features"], batch["mask"][:, 0])
+        return metrics
+
+    def steps(self, episodes: Episodes) -> dict[str, Tensor]:
+        """Each [task, time, ...], since a task has one episode. Observations have one more step."""
+        discount = returns.episode_discounts(episodes, self.config.gamma)
+        steps = {"action": episodes.action, "reward": episodes.reward, "discount": discount}
+        return pack(steps, episodes.mask) | {"observation": episodes.seen[:, 0]}
+
+    @torch.no_grad()
+    def score(self, batch: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor]:
+        """Steps with their advantages, and the critic's explained variance."""
+        mask, reward, discount = batch["mask"], batch["reward"], batch["discount"]
+        observation = self.policy.normalise(batch["observation"])
+        count, steps, _ = observation.shape
+        elapsed = torch.arange(steps, device=mask.device) / self.problem.horizon
+        task = self.normalise_task(batch["features"]).unsqueeze(1).expand(-1, steps, -1)
+        critic_input = torch.cat([observation, task, elapsed.expand(count, -1)[..., None]], dim=-1)
+
+        self.normalise_value.update(returns.discounted_sum(reward, discount).unsqueeze(-1), mask)
+        value = self.normalise_value.restore(self.critic(critic_input).squeeze(-1))
+        advantage = returns.advantages(reward, value, discount, mask, self.config.gae_lambda)
+        target = value[:, :-1] + advantage
+        policy = self.policy.distribution(self.task_weights(batch), observation[:, :-1])
+        scored = {
+            "observation": observation[:, :-1],
+            "critic_input": critic_input[:, :-1],
+            "action": batch["action"],
+            "log_prob": policy.log_prob(batch["action"]),
+            "advantage": returns.standardise(advantage, mask),
+            "target": self.normalise_value(target),
+            "mask": mask,
+        }
+        return scored, returns.explained_variance(advantage, target, mask)
+
+
+@dataclass(frozen=True)
+class OracleConfig(MultitaskConfig):
+    inner_steps: Natural = option(0, "gradient steps of fine-tuning, at test time only")
+
+
+class Oracle(Multitask):
+    """The same policy, told the task. Extra inputs to a first layer are a bias for each task."""
+
+    Config = OracleConfig
+
+    def add_task_input(self) -> None:
+        if not self.problem.feature_size:
+            raise UsageError("oracle needs tasks with features: numbers that describe each task")
+        self.task_input = nn.Linear(
+            self.problem.feature_size, self.weights["bias0"].shape[1], False
+        )
+
+    def task_weights(self, tasks: dict[str, Tensor]) -> Weights:
+        weights = super().task_weights(tasks)
+        told = self.task_input(self.normalise_task(tasks["features"]))
+        return weights | {"bias0": weights["bias0"] + told.unsqueeze(1)}

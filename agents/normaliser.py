@@ -1,0 +1,53 @@
+"""Running mean and variance, so that no default depends on the scale of its inputs."""
+
+import torch
+from torch import Tensor, nn
+
+CLIP = 10.0
+
+
+class Normaliser(nn.Module):
+    """Changes only in `update`, which agents call between batches: never while evaluating."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    shift: Tensor  # the same in single precision, ready for use
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, value: Tensor) -> Tensor:
+        return (value - self.shift).div_(self.scale).clamp_(-CLIP, CLIP)
+
+    def restore(self, normalised: Tensor) -> Tensor:
+        return normalised * self.scale + self.shift
+
+    @torch.no_grad()
+    def update(self, value: Tensor, mask: Tensor) -> None:
+        """Pool the entries of `value` [..., size] that `mask` [...] selects (Chan et al. 1979)."""
+        value, mask = value.flatten(0, -2), mask.reshape(-1, 1) > 0
+        added = mask.sum()
+        mean = value.where(mask, 0).sum(0) / added
+        centred = (value - mean).where(mask, 0)
+        residual = centred.sum(0).double() / added  # what single precision missed
+        variance = (centred.square().sum(0).double() / added - residual.square()).clamp(min=0)
+        # The batch may be on the CPU while the statistics are not.
+        moments = torch.stack([mean + residual, variance, added.expand_as(variance)])
+        mean, variance, counts = moments.to(self.mean.device)
+        added, gap = counts[0], mean - self.mean
+
+        self.count += added
+        share = added / self.count
+        self.mean += share * gap
+        self.variance += share * (variance - self.variance) + share * (1 - share) * gap.square()
+        self.shift.copy_(self.mean)
+        # An input that has never varied, beyond rounding, is left at its own scale.
+        std = self.variance.sqrt()
+        self.scale.copy_(std.where(std > 1e-6 * self.mean.abs() + 1e-12, 1))

@@ -1,0 +1,249 @@
+"""RL² (Duan et al. 2016; Wang et al. 2016): a recurrent policy trained on whole trials.
+
+A trial is several episodes on one task. Memory and returns both run across its episodes and stop
+at its end, so exploring in one episode is paid in the next.
+"""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn.functional import pad
+
+from metarl.agent import Agent, Metrics
+from metarl.episodes import Episodes, State
+from metarl.errors import UsageError
+from metarl.options import Count, Fraction, NonNegative, Positive, Width, Widths, option
+from metarl.problem import Problem, TaskBatch
+from metarl.sampler import Sampler
+
+from . import ppo, returns
+from .batches import pack, to_device
+from .networks import Mlp
+from .normaliser import Normaliser
+from .optimisation import AnnealedAdam, mean_metrics
+from .recurrent_policy import Cell, RecurrentPolicy, raw_inputs
+
+Batch = dict[str, Tensor]  # each [trial, time, ...] or, once cut, [chunk, time, ...]
+STEPS_IN_MEMORY = 16_384  # at most this many pass through the network at once on a CPU
+
+
+@dataclass(frozen=True)
+class RecurrentConfig(ppo.ActorCriticConfig):
+    tasks_per_batch: Count = option(64, "trials in a batch")
+    episodes: Count = option(2, "episodes in a trial")
+    cell: Cell = option("lstm", "the recurrent cell")
+    memory: Width = option(64, "its width")
+    encoder: Widths = option((), "widths of layers before it")
+    hidden: Widths = option((128, 128), "widths of the actor's and the critic's layers after it")
+    action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
+    chunk_steps: Count = option(50, "how many steps back gradients flow through memory")
+    gamma: Fraction = option(0.99, "discount")
+    gae_lambda: Fraction = option(0.9, "λ of the advantage estimate")
+    critic_sees_task: bool = option(False, "give the critic, never the actor, the task's features")
+    task_prediction: NonNegative = option(0.0, "weight of an extra output that predicts them")
+
+
+@dataclass(frozen=True)
+class Rl2Config(RecurrentConfig, ppo.PpoConfig):
+    pass
+
+
+ConfigT = TypeVar("ConfigT", bound=RecurrentConfig)
+
+
+class RecurrentAgent(Agent[ConfigT]):
+    """Collects trials and scores their steps. Subclasses say how the gradients are applied."""
+
+    policy: RecurrentPolicy
+
+    def __init__(self, config: ConfigT, problem: Problem) -> None:
+        super().__init__(config, problem)
+        self.uses_task = config.critic_sees_task or config.task_prediction > 0
+        if self.uses_task and not problem.feature_size:
+            raise UsageError("agent.critic_sees_task and task_prediction need tasks with features")
+        if problem.discrete and config.action_scale != type(config).action_scale:
+            raise UsageError("agent.action_scale has no meaning for discrete actions")
+        self.policy = RecurrentPolicy(
+            problem, config.cell, config.memory, config.encoder, config.hidden, config.action_scale
+        )
+        told = 1 + config.critic_sees_task * problem.feature_size  # and the trial's elapsed share
+        self.critic = Mlp([self.policy.feature_size + told, *config.hidden, 1])
+        if config.task_prediction:
+            self.predictor = Mlp([config.memory, *config.hidden[:1], problem.feature_size])
+        self.normalise_task = Normaliser(problem.feature_size * self.uses_task)
+        self.normalise_value = Normaliser(1)
+        self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
+        self.stages = config.episodes
+
+    @classmethod
+    def defaults(cls, problem: Problem) -> dict[str, Any]:
+        trial = 2 * problem.horizon
+        options: dict[str, Any] = {"tasks_per_batch": min(max(12_800 // trial, 16), 256)}
+        if problem.discrete:
+            options |= {"entropy_bonus": 0.02, "hidden": (64,), "lr": 3e-3}
+        if "bandit" in problem.kind:  # one episode holds all the pulls
+            options |= {"episodes": 1, "gamma": 1.0}
+        return options
+
+    def batch_shape(self) -> dict[str, int]:
+        return {"tasks_per_batch": self.config.tasks_per_batch, "episodes": self.config.episodes}
+
+    def initial_state(self, tasks: TaskBatch) -> State:
+        return self.policy.blank_state(len(tasks))
+
+    def train_step(self, sampler: Sampler, progress: float) -> Metrics:
+        tasks = sampler.draw_tasks(self.config.tasks_per_batch)
+        state = self.initial_state(tasks)
+        episodes = sampler.collect_trial(tasks, self.policy, state, self.config.episodes)
+        trials = self.trials(episodes, tasks)
+        metrics: Metrics = {}
+        if progress > 0:  # the first batch only measures the scale of the inputs
+            chunks, explained = self.score(trials)
+            metrics = self.update(chunks, progress, sampler.rng) | {"explained_variance": explained}
+        self.policy.normalise.update(trials["inputs"], trials["mask"])
+        return metrics
+
+    def trials(self, episodes: Episodes, tasks: TaskBatch) -> Batch:
+        """Each task's episodes end to end, with the inputs that the policy saw, on the device."""
+        time = torch.arange(episodes.reward.shape[-1])
+        outcome = {
+            "action": episodes.action,
+            "reward": episodes.reward.unsqueeze(-1),
+            "reward_change": pad(episodes.reward.diff(), (1, 0)).unsqueeze(-1),
+            "ended": (time + 1 == episodes.length.unsqueeze(-1)).float().unsqueeze(-1),
+        }
+        outcome["elapsed"] = (time.unsqueeze(-1) + 1) * (1 - outcome["ended"])
+        steps = pack(outcome | {"observation": episodes.observation[:, :, :-1]}, episodes.mask)
+        last = {name: pad(steps[name][:, :-1], (0, 0, 1, 0)) for name in outcome}
+        batch = {
+            "inputs": raw_inputs(steps["observation"], last),
+            "action": steps["action"],
+            "reward": steps["reward"].squeeze(-1),
+            "mask": steps["mask"],
+        }
+        if self.uses_task:
+            batch["task"] = tasks.features
+        return to_device(batch, self.device)
+
+    @torch.no_grad()
+    def score(self, trials: Batch) -> tuple[Batch, Tensor]:
+        """Chunks with their advantages and starting memories, and the critic's explained variance."""
+        config, mask = self.config, trials["mask"]
+        count, length = mask.shape
+        elapsed = torch.arange(length, device=mask.device) / (self.stages * self.problem.horizon)
+        steps = {
+            "inputs": self.policy.normalise(trials["inputs"]),
+            "action": trials["action"],
+            "elapsed": elapsed.expand(count, length).unsqueeze(-1),
+            "mask": mask,
+        }
+        if self.uses_task:
+            self.normalise_task.update(trials["task"], mask[:, 0])
+            steps["task"] = self.normalise_task(trials["task"]).unsqueeze(1).expand(-1, length, -1)
+        span = math.ceil(length / math.ceil(length / config.chunk_steps))
+        chunks = {name: _cut(tensor, span) for name, tensor in steps.items()}
+        chunks |= self.replay(chunks)
+
+        # Nothing follows a trial's last step, whether its episode terminated or ran out of time.
+        discount = config.gamma * pad(mask[:, 1:], (0, 1))
+        self.normalise_value.update(
+            returns.discounted_sum(trials["reward"], discount).unsqueeze(-1), mask
+        )
+        value = self.normalise_value.restore(chunks.pop("value").flatten(1)[:, :length])
+        advantage = returns.advantages(
+            trials["reward"], pad(value, (0, 1)), discount, mask, config.gae_lambda
+        )
+        chunks["advantage"] = _cut(returns.standardise(advantage, mask), span)
+        chunks["target"] = _cut(self.normalise_value(value + advantage), span)
+        explained = returns.explained_variance(advantage, value + advantage, mask)
+        return {name: tensor.flatten(0, 1) for name, tensor in chunks.items()}, explained
+
+    def replay(self, chunks: Batch) -> Batch:
+        """Run the sampling policy over [trial, chunk, time] again, a bounded piece at a time."""
+        count, pieces, span = chunks["mask"].shape
+        replayed = {
+            "memory": chunks["inputs"].new_zeros(count, pieces, self.policy.memory_size),
+            "log_prob": chunks["inputs"].new_zeros(count, pieces, span),
+            "value": chunks["inputs"].new_zeros(count, pieces, span),
+        }
+        rows = self.rows_in_memory(span)
+        for start in range(0, count, rows):
+            memory = replayed["memory"][start : start + rows, 0].clone()
+            for piece in range(pieces):
+                at = (slice(start, start + rows), piece)
+                chunk = {name: tensor[at] for name, tensor in chunks.items()}
+                replayed["memory"][at] = memory
+                features, memory = self.policy.remember(chunk["inputs"], memory)
+                policy = self.policy.distribution(features)
+                replayed["log_prob"][at] = policy.log_prob(chunk["action"])
+                replayed["value"][at] = self.value(features, chunk)
+        return replayed
+
+    def rows_in_memory(self, span: int) -> int:
+        return max(STEPS_IN_MEMORY * (1 if self.device.type == "cpu" else 16) // span, 1)
+
+    def value(self, features: Tensor, chunks: Batch) -> Tensor:
+        told = [chunks["elapsed"], *([chunks["task"]] if self.config.critic_sees_task else [])]
+        value: Tensor = self.critic(torch.cat([features, *told], dim=-1))
+        return value.squeeze(-1)
+
+    def descend(self, chunks: Batch, progress: float) -> dict[str, Tensor]:
+        """One Adam step on these chunks, whose gradient is gathered in bounded pieces."""
+        config, steps = self.config, chunks["mask"].sum()
+        count, span = chunks["mask"].shape
+        rows, parts = self.rows_in_memory(span), []
+        for start in range(0, count, rows):
+            part = {name: tensor[start : start + rows] for name, tensor in chunks.items()}
+            features, _ = self.policy.remember(part["inputs"], part["memory"])
+            policy, value = self.policy.distribution(features), self.value(features, part)
+            terms = ppo.actor_critic_terms(policy, value, part, config, progress)
+            if config.task_prediction:
+                prediction = self.predictor(features[..., : config.memory])
+                terms["task_loss"] = (prediction - part["task"]).square().mean(-1)
+                terms["loss"] = terms["loss"] + config.task_prediction * terms["task_loss"]
+            parts.append(ppo.backward(terms, part["mask"], steps))
+        return mean_metrics(parts) | {"gradient_norm": self.optimiser.descend(progress)}
+
+    @abstractmethod
+    def update(self, chunks: Batch, progress: float, rng: Generator) -> dict[str, Tensor]: ...
+
+
+def _cut(tensor: Tensor, span: int) -> Tensor:
+    """From [trial, time, ...] to [trial, chunk, span, ...], padded with zeros."""
+    if missing := -tensor.shape[1] % span:
+        tensor = pad(tensor, (0, 0) * (tensor.dim() - 2) + (0, missing))
+    return tensor.unflatten(1, (-1, span))
+
+
+class Rl2(RecurrentAgent[Rl2Config]):
+    """PPO: several epochs over shuffled chunks, each replayed from its stored memory."""
+
+    Config = Rl2Config
+
+    def update(self, chunks: Batch, progress: float, rng: Generator) -> dict[str, Tensor]:
+        records = [
+            self.descend({name: tensor[rows] for name, tensor in chunks.items()}, progress)
+            for rows in ppo.minibatches(*chunks["mask"].shape, self.config, rng, self.device)
+        ]
+        return mean_metrics(records)
+
+
+class Rl2A2c(RecurrentAgent[RecurrentConfig]):
+    """Advantage actor-critic: one step on each batch, with no importance ratio."""
+
+    Config = RecurrentConfig
+
+    @classmethod
+    def defaults(cls, problem: Problem) -> dict[str, Any]:
+        options = super().defaults(problem)
+        return options | {"lr": 3e-3, "tasks_per_batch": max(options["tasks_per_batch"] // 2, 16)}
+
+    def update(self, chunks: Batch, progress: float, rng: Generator) -> dict[str, Tensor]:
+        metrics = self.descend(chunks, progress)
+        del metrics["kl"]  # measured before the only step, so always zero
+        return metrics

@@ -1,0 +1,1 @@
+"""Task distributions, installed as `metarl.envs`."""

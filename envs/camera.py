@@ -1,0 +1,57 @@
+"""Offscreen pictures of a MuJoCo state, with or without a display."""
+
+import functools
+import importlib
+import os
+import sys
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from metarl.errors import UsageError
+from metarl.spaces import Array
+
+from .physics import STATE
+
+SIZE = 320
+
+
+@functools.cache
+def _gl_context() -> Any:
+    headless = sys.platform == "linux" and not {"DISPLAY", "MUJOCO_GL"} & os.environ.keys()
+    try:
+        backend = importlib.import_module("mujoco.osmesa") if headless else mujoco
+        return backend.GLContext(SIZE, SIZE)
+    except Exception as error:  # each backend fails in its own way
+        raise UsageError(
+            f"MuJoCo cannot render here ({error}); without a display it needs the system package "
+            "libosmesa6 (apt install libosmesa6), or MUJOCO_GL=egl on a GPU"
+        ) from None
+
+
+@functools.lru_cache(maxsize=1)
+def _studio(model: Any) -> tuple[Any, Any, Any]:
+    scene = mujoco.MjvScene(model, maxgeom=1000)
+    # Both are slow in software.
+    scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+    scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+    context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+    mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
+    return mujoco.MjData(model), scene, context
+
+
+def photograph(model: Any, state: Array, camera: str) -> Array:
+    _gl_context().make_current()
+    data, scene, context = _studio(model)
+    mujoco.mj_setState(model, data, state, STATE)
+    mujoco.mj_forward(model, data)
+    view = mujoco.MjvCamera()
+    view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(camera).id
+    mujoco.mjv_updateScene(
+        model, data, mujoco.MjvOption(), None, view, mujoco.mjtCatBit.mjCAT_ALL, scene
+    )
+    viewport, pixels = mujoco.MjrRect(0, 0, SIZE, SIZE), np.empty((SIZE, SIZE, 3), np.uint8)
+    mujoco.mjr_render(viewport, scene, context)
+    mujoco.mjr_readPixels(pixels, None, viewport, context)
+    return pixels[::-1]

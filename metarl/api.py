@@ -1,0 +1,229 @@
+"""`train`, `resume` and `evaluate`: the Python twins of the commands."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from . import registry
+from .agent import Agent
+from .checkpoint import Checkpoint, Position
+from .config import RunOptions, Setup, build_agent, read_layer, resolve
+from .errors import RunError, UsageError
+from .evaluation import Scores, score_tasks
+from .experiment import RlExperiment
+from .hardware import pick_device, torch_threads, usable_cores
+from .loop import Loop
+from .options import Count, Natural, build, convert, option_values
+from .pools import Pool, RayPool, WorkerPool
+from .problem import Problem
+from .run_dir import PathLike, RunDir, Which, write_atomically
+from .sampler import Sampler
+from .tasks import Split, TaskDistribution
+
+log = logging.getLogger("metarl")
+
+
+def train(
+    agent: str | type[Agent[Any]] | None = None,
+    tasks: str | TaskDistribution | None = None,
+    *,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    agent_options: Mapping[str, Any] | None = None,
+    task_options: Mapping[str, Any] | None = None,
+    ray: str | None = None,
+    **run_options: Any,
+) -> Path:
+    """Train an agent, and return the run's directory.
+
+    `run_options` are `seed`, `steps`, `minutes`, `jobs`, `workers`, `device`, `validations` and
+    `validation_tasks`. Arguments override the `config` file, which overrides any preset.
+    """
+    if isinstance(agent, type):
+        agent = registry.register_agent(agent)
+    if out is not None:
+        RunDir(out).require_empty()
+    layers = [
+        read_layer(Path(config)) if config else {},
+        {"agent": agent, "tasks": tasks if isinstance(tasks, str) else None},
+        {"agent": agent_options, "tasks": task_options, **run_options},
+    ]
+    setup = resolve(layers, None if isinstance(tasks, str) else _distribution(tasks))
+    names = (setup.agent_name, setup.tasks.name or "custom", f"seed{setup.run.seed}")
+    run = RunDir.unused(*names) if out is None else RunDir(out)
+    with _sampler(setup, ray) as sampler, run.writing():
+        run.require_empty()  # again, now that no one else can write there
+        run.create(setup.to_layer(), {"problem": sampler.problem.to_json()})
+        _train(setup, sampler, run, local=ray is None)
+    return run.path
+
+
+def resume(
+    run: PathLike,
+    *,
+    steps: int | None = None,
+    minutes: float | None = None,
+    tasks: TaskDistribution | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+    ray: str | None = None,
+) -> Path:
+    """Continue a run. `steps` or `minutes` is its new total budget."""
+    directory = RunDir.open(run)
+    with directory.writing():
+        setup = stored_setup(directory, tasks, steps=steps, minutes=minutes)
+        if steps is not None and directory.checkpoint_file("latest").exists():
+            done = directory.load("latest").position.steps
+            if steps != directory.config().get("steps") and (setup.run.steps or 0) <= done:
+                raise UsageError(f"steps is the new total, and the run has already taken {done:,}")
+        here = replace(setup, run=_on_this_machine(setup.run, workers, device))
+        with _sampler(here, ray) as sampler:
+            directory.write_config(setup.to_layer())
+            _train(here, sampler, directory, local=ray is None)
+    return directory.path
+
+
+def evaluate(
+    run: PathLike,
+    *,
+    split: Split = "test",
+    tasks: int | TaskDistribution | None = None,
+    count: int | None = None,
+    stages: int | None = None,
+    seed: int = 0,
+    checkpoint: Which = "best",
+    deterministic: bool = False,
+    workers: int | None = None,
+    device: str | None = None,
+    ray: str | None = None,
+) -> dict[str, Any]:
+    """Score a run, and return the object that `metarl eval --json` prints.
+
+    `tasks` is how many to score or, for a run trained on an object, that object. In that case
+    `count` is how many.
+    """
+    from .summary import figures, held_out, summarise
+
+    if not isinstance(tasks, TaskDistribution | None):
+        tasks, count = None, tasks
+    count, stages = convert("tasks", count, Count | None), convert("stages", stages, Count | None)
+    split, seed = convert("split", split, Split), convert("seed", seed, Natural)
+    directory = RunDir.open(run)
+    weights = directory.load(checkpoint)
+    setup = stored_setup(directory, tasks)
+    setup = replace(setup, run=_on_this_machine(setup.run, workers, device))
+    agent, distribution = setup.agent, setup.tasks
+    weights.restore(agent)
+    stages = stages or agent.stages
+
+    with _sampler(setup, ray) as sampler:
+        sampler.seed(seed, "evaluation")
+        drawn = sampler.draw_tasks(count or _default_count(setup, split), split)
+        scores = score_tasks(agent, sampler, drawn, stages, deterministic)
+        diverged = sampler.tally.diverged
+        random = build_agent(registry.agent_class("random"), {}, agent.problem, seed)
+        chance = score_tasks(random, sampler, drawn, stages=1)
+
+    result = {
+        "agent": setup.agent_name,
+        "distribution": setup.to_layer()["tasks"],
+        "split": split,
+        "held_out": split != "train" and held_out(distribution, drawn.tasks),
+        "tasks": len(drawn),
+        "seed": seed,
+        "checkpoint": checkpoint,
+        "train_steps": weights.position.steps,
+        "deterministic": deterministic,
+        **summarise(scores, drawn.groups, agent.episodes_per_stage),
+        "random": figures(chance.returns[:, 0].numpy(), chance.success[:, 0].numpy()),
+        "diverged_episodes": diverged,
+    }
+    result = json.loads(json.dumps(result, default=str))  # exactly what --json prints
+    _store(directory, result, drawn.groups, scores)
+    return result
+
+
+def stored_setup(run: RunDir, tasks: TaskDistribution | None, **changes: Any) -> Setup:
+    setup = resolve([run.config(), changes], _distribution(tasks), stored=True)
+    then, now = Problem.from_json(run.manifest()["problem"]), setup.agent.problem
+    for part in ("observation_space", "action_space"):
+        if getattr(then, part) != getattr(now, part):
+            raise UsageError(
+                f"the run's {part} was {getattr(then, part)}, but these tasks have {getattr(now, part)}"
+            )
+    return setup
+
+
+def _distribution(tasks: Any) -> TaskDistribution | None:
+    if not isinstance(tasks, TaskDistribution | None):
+        raise UsageError(f"tasks must be a name, a metarl.GymTasks or the like, not {tasks!r}")
+    return tasks
+
+
+def _on_this_machine(options: RunOptions, workers: int | None, device: str | None) -> RunOptions:
+    """Where a run was trained says nothing of where it is used."""
+    return build(
+        RunOptions, option_values(options) | {"workers": workers, "device": device or "auto"}
+    )
+
+
+@contextmanager
+def _sampler(setup: Setup, ray: str | None) -> Iterator[Sampler]:
+    """A sampler with its workers running, and the agent on its device."""
+    options = setup.run
+    setup.agent.to(pick_device(options.device))
+    with closing(_pool(options, ray)) as pool, torch_threads(usable_cores()):
+        yield Sampler(setup.tasks, pool, options.jobs)
+
+
+def _pool(options: RunOptions, ray: str | None) -> Pool:
+    if ray is not None:
+        return RayPool(ray)
+    workers = options.workers
+    if workers is None:
+        workers = usable_cores() if options.jobs > 1 and usable_cores() > 1 else 0
+    return WorkerPool(min(workers, options.jobs)) if workers else Pool()
+
+
+def _train(setup: Setup, sampler: Sampler, run: RunDir, local: bool) -> None:
+    if not setup.agent.trainable:
+        run.save("latest", Checkpoint.of(setup.agent, Position()))
+        return
+    options = setup.run
+    wanted = usable_cores() if options.workers is None else options.workers
+    if local and options.jobs < wanted and (options.workers or not setup.tasks.cheap):
+        log.warning(
+            f"Rollouts use {options.jobs} of {wanted} cores. A new run with --jobs {wanted} "
+            "would use them all."
+        )
+    log.info(f"Training in {run.path}")
+    Loop(RlExperiment(setup.agent, sampler, options), options, run).train()
+
+
+def _default_count(setup: Setup, split: Split) -> int:
+    if setup.tasks.cheap:
+        return 1000
+    classes = len({setup.tasks.group(task) for task in setup.tasks.sample(100, split)})
+    return classes * max(50 if classes <= 5 else 10, 100 // classes)
+
+
+def _store(run: RunDir, result: dict[str, Any], groups: list[str], scores: Scores) -> None:
+    name = "{split}-{checkpoint}-{tasks}tasks-{stages}stages-seed{seed}{noise}.json".format(
+        **result, stages=len(result["curve"]), noise="-deterministic" * result["deterministic"]
+    )
+    per_task = {
+        "class": groups,
+        "return": scores.returns.tolist(),
+        "success": scores.success.tolist(),
+    }
+    content = msgspec.json.encode(result | {"per_task": per_task})  # writes NaN as null
+    try:
+        write_atomically(run.path / "evaluations" / name, content)
+    except RunError as error:
+        log.warning(f"The scores were not saved: {error}")

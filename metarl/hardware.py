@@ -1,0 +1,33 @@
+"""Cores, threads and devices."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import loky
+import torch
+
+from .errors import UsageError
+
+DeviceName = Literal["auto", "cpu", "cuda"]
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, given its affinity and container quota."""
+    return int(loky.cpu_count())
+
+
+@contextmanager
+def torch_threads(limit: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, limit))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def pick_device(name: DeviceName) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UsageError("device cannot be 'cuda': PyTorch sees no GPU here")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")

@@ -1,0 +1,133 @@
+"""Names of agents and task distributions. Nothing is imported until it is asked for."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from .agent import Agent
+    from .tasks import TaskDistribution
+
+
+class Entry(NamedTuple):
+    target: str
+    summary: str
+
+
+AGENTS = {
+    "maml-trpo": Entry("maml_trpo:MamlTrpo", "MAML with a trust-region outer step"),
+    "maml-pg": Entry("maml_pg:MamlPg", "MAML with a policy-gradient outer step"),
+    "promp": Entry("promp:Promp", "MAML with low-variance curvature and a clipped objective"),
+    "rl2": Entry("rl2:Rl2", "a recurrent policy that adapts in its memory, trained by PPO"),
+    "rl2-a2c": Entry("rl2:Rl2A2c", "the same, trained by advantage actor-critic"),
+    "multitask": Entry("multitask:Multitask", "one PPO policy, fine-tuned at test time"),
+    "oracle": Entry("multitask:Oracle", "the same policy, told the task"),
+    "random": Entry("references:Random", "uniformly random actions"),
+    "thompson": Entry("references:Thompson", "Thompson sampling, for Bernoulli bandits"),
+    "ucb": Entry("references:Ucb", "upper confidence bounds, for Bernoulli bandits"),
+    "gittins": Entry("references:Gittins", "a finite-horizon index, for Bernoulli bandits"),
+}
+
+TASKS = {
+    "bandit": Entry("bandits:Bernoulli", "Bernoulli arms"),
+    "bandit-gaussian": Entry("bandits:Gaussian", "arms with normal rewards"),
+    "bandit-dependent": Entry("bandits:Dependent", "two arms whose chances sum to one"),
+    "bandit-informative": Entry("bandits:Informative", "one arm reveals which other pays most"),
+    "bandit-restless": Entry("bandits:Restless", "two arms whose chances drift"),
+    "two-step": Entry("two_step:TwoStep", "tells model-based from model-free choice"),
+    "tabular-mdp": Entry("tabular:TabularMdp", "random MDPs of 10 states and 5 actions"),
+    "navigation": Entry("navigation:Navigation", "a point seeks a hidden goal in the plane"),
+    "cheetah-dir": Entry("locomotion:CheetahDir", "run forward or back"),
+    "cheetah-vel": Entry("locomotion:CheetahVel", "run at a hidden speed"),
+    "ant-dir": Entry("locomotion:AntDir", "run in a hidden direction"),
+    "ant-vel": Entry("locomotion:AntVel", "run at a hidden speed"),
+    "ant-goal": Entry("locomotion:AntGoal", "walk to a hidden place"),
+    "humanoid-dir": Entry("locomotion:HumanoidDir", "run in a hidden direction"),
+    "walker-params": Entry("locomotion:WalkerParams", "run with hidden masses and friction"),
+    "hopper-params": Entry("locomotion:HopperParams", "hop with hidden masses and friction"),
+    "ml10": Entry("meta_world:Ml10", "Meta-World: 10 training classes, 5 held out"),
+    "ml45": Entry("meta_world:Ml45", "Meta-World: 45 training classes, 5 held out"),
+    "mt10": Entry("meta_world:Mt10", "Meta-World: 10 classes, goal and class shown"),
+    "mt50": Entry("meta_world:Mt50", "Meta-World: 50 classes, goal and class shown"),
+}
+
+ML1_CLASSES = """
+    assembly basketball bin-picking box-close button-press-topdown button-press-topdown-wall
+    button-press button-press-wall coffee-button coffee-pull coffee-push dial-turn disassemble
+    door-close door-lock door-open door-unlock hand-insert drawer-close drawer-open faucet-open
+    faucet-close hammer handle-press-side handle-press handle-pull-side handle-pull lever-pull
+    pick-place-wall pick-out-of-hole pick-place plate-slide plate-slide-side plate-slide-back
+    plate-slide-back-side peg-insert-side peg-unplug-side soccer stick-push stick-pull push
+    push-wall push-back reach reach-wall shelf-place sweep-into sweep window-open window-close
+""".split()  # noqa: SIM905
+TASKS |= {
+    f"ml1-{name}": Entry(f"meta_world:ml1_{name}", "Meta-World: one class, held-out goals")
+    for name in ML1_CLASSES
+}
+
+
+def available() -> dict[str, list[str]]:
+    """What `metarl list` shows: agents, task distributions, and the pairs with a tuned preset."""
+    from .presets import tuned_pairs
+
+    return {"agents": list(AGENTS), "tasks": list(TASKS), "presets": tuned_pairs()}
+
+
+_given_agents: dict[str, type] = {}
+
+
+def register_agent(cls: type) -> str:
+    """The class's `module:attribute`, which this process then knows even if it is not importable."""
+    name = f"{cls.__module__}:{cls.__name__}"
+    _given_agents[name] = cls
+    return name
+
+
+def agent_class(name: str) -> type["Agent[Any]"]:
+    found = _given_agents.get(name) or _resolve(name, "agent", AGENTS, "metarl.agents")
+    from .agent import Agent
+
+    if not (isinstance(found, type) and issubclass(found, Agent)):
+        raise UsageError(f"{name} is not a subclass of metarl.Agent")
+    return found
+
+
+def make_tasks(name: str, /, **options: Any) -> "TaskDistribution":
+    """The task distribution with this registry name or `module:attribute`."""
+    found = _resolve(name, "task distribution", TASKS, "metarl.envs")
+    from .options import build
+    from .tasks import TaskDistribution
+
+    if isinstance(found, TaskDistribution):
+        tasks = found.with_options(options)
+    elif isinstance(found, type) and issubclass(found, TaskDistribution):
+        tasks = build(found, options, "tasks.")
+    else:
+        raise UsageError(f"{name} is not a metarl.TaskDistribution or a metarl.GymTasks")
+    tasks.name = name
+    return tasks
+
+
+def _resolve(name: str, kind: str, known: Mapping[str, Entry], package: str) -> Any:
+    if name in known:
+        module, attribute = known[name].target.split(":")
+        return getattr(importlib.import_module(f"{package}.{module}"), attribute)
+    if ":" not in name:
+        raise unknown(kind, name, known)
+    module, _, attribute = name.rpartition(":")
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise UsageError(f"{name!r} is not module:attribute, as in examples.pendulum:tasks")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        namespace = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(f"cannot import {name}: {error}") from None
+    if not hasattr(namespace, attribute):
+        public = [key for key in vars(namespace) if not key.startswith("_")]
+        raise unknown(kind, attribute, public, f"{module}:")
+    return getattr(namespace, attribute)

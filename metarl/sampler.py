@@ -1,0 +1,120 @@
+"""Cuts a batch of episodes into jobs, and puts the results together."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import torch
+from numpy.random import Generator
+
+from . import seeding, transport
+from .agent import Policy
+from .episodes import Episodes, State
+from .errors import RunError
+from .pools import Pool
+from .problem import Problem, TaskBatch
+from .rollout import Job
+from .tasks import Split, TaskDistribution
+
+
+@dataclass
+class Tally:
+    """What has been collected since the sampler was last seeded."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    diverged: int = 0
+    stages: list[tuple[float, float]] = field(default_factory=list)  # mean return and success
+
+
+class Sampler:
+    """Collects episodes. `jobs`, never the pool, decides how the work is cut, and so its bits."""
+
+    rng: Generator  # for the agent too: it is seeded anew for each training step
+    tally: Tally
+
+    def __init__(self, distribution: TaskDistribution, pool: Pool | None = None, jobs: int = 1):
+        self.distribution = distribution
+        self.problem = Problem.of(distribution)
+        self.pool = pool or Pool()
+        self.jobs = jobs
+        self._pickled = transport.dumps((distribution, self.problem))
+        self.seed(0)
+
+    def seed(self, seed: int, *purpose: int | str) -> None:
+        self.rng = seeding.stream(seed, *purpose)
+        self.tally = Tally()
+
+    def draw_tasks(self, count: int, split: Split = "train") -> TaskBatch:
+        tasks = self.distribution.sample(count, split, seeding.draw_seed(self.rng))
+        return TaskBatch(tasks, self.distribution.features, self.distribution.group)
+
+    def collect(
+        self,
+        tasks: TaskBatch,
+        policy: Policy,
+        state: State,
+        episodes: int = 1,
+        deterministic: bool = False,
+    ) -> Episodes:
+        """One stage: `episodes` on each task, all starting from that task's state."""
+        return self._run(tasks, policy, state, episodes, 1, deterministic)
+
+    def collect_trial(
+        self, tasks: TaskBatch, policy: Policy, state: State, episodes: int
+    ) -> Episodes:
+        """`episodes` in turn on each task, each starting from the memory that the last left."""
+        return self._run(tasks, policy, state, 1, episodes, False)
+
+    def _run(
+        self,
+        tasks: TaskBatch,
+        policy: Policy,
+        state: State,
+        side_by_side: int,
+        in_turn: int,
+        deterministic: bool,
+    ) -> Episodes:
+        start = time.perf_counter()
+        state = {key: value.detach().cpu() for key, value in state.items()}
+        task_cuts = list(_cuts(len(tasks), self.jobs))
+        episode_cuts = list(_cuts(side_by_side, self.jobs // len(task_cuts)))
+        jobs = [
+            Job(
+                tasks=list(tasks.tasks[task_cut]),
+                state={key: value[task_cut] for key, value in state.items()},
+                seed=seeding.draw_seed(self.rng),
+                side_by_side=episode_cut.stop - episode_cut.start,
+                in_turn=in_turn,
+                deterministic=deterministic,
+            )
+            for task_cut in task_cuts
+            for episode_cut in episode_cuts
+        ]
+        pickled = transport.dumps(policy)
+        parts = iter(self.pool.run([(self._pickled, pickled, transport.dumps(j)) for j in jobs]))
+        by_task = [Episodes.join([next(parts) for _ in episode_cuts], dim=1) for _ in task_cuts]
+        episodes = Episodes.join(by_task, dim=0)
+        self._count(episodes, in_turn)
+        self.tally.seconds += time.perf_counter() - start
+        return episodes
+
+    def _count(self, episodes: Episodes, stages: int) -> None:
+        if episodes.diverged.all():
+            raise RunError(
+                "every episode of a batch diverged, or gave an observation or reward that is not "
+                "finite; `metarl check` tests an environment for this"
+            )
+        self.tally.steps += int(episodes.length.sum())
+        self.tally.diverged += int(episodes.diverged.sum())
+        scores = torch.stack([episodes.returns, episodes.success])  # [score, task, episode]
+        for stage in scores.chunk(stages, dim=2):
+            mean_return, success = stage.nanmean((1, 2)).tolist()
+            self.tally.stages.append((mean_return, success))
+
+
+def _cuts(size: int, parts: int) -> Iterator[slice]:
+    parts = min(parts, size)
+    edges = (size * index // parts for index in range(parts + 1))
+    return (slice(start, stop) for start, stop in pairwise(edges))

@@ -1,0 +1,124 @@
+"""The contract for task distributions and their batched environments."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
+
+import gymnasium
+import numpy as np
+from gymnasium import Space
+from numpy.random import Generator
+
+from . import seeding
+from .errors import UsageError, unknown
+from .options import Natural, build, convert, option, option_values
+from .spaces import Array
+
+Task = dict[str, Any]
+Split = Literal["train", "validation", "test"]
+
+
+class Step(NamedTuple):
+    """What one step did to each row. The flags are boolean arrays; None means "never"."""
+
+    observation: Any
+    reward: Array
+    terminated: Array | None = None  # the episode ended, and nothing more could be earned
+    truncated: Array | None = None  # it was cut short before the horizon
+    success: Array | None = None
+    diverged: Array | None = None  # the simulation broke down, so the episode is discarded
+
+
+class BatchEnv(ABC):
+    """One episode per row, all starting together. A row keeps its task for life."""
+
+    @abstractmethod
+    def reset(self) -> Any:
+        """Start a new episode in every row, and return the observations."""
+
+    @abstractmethod
+    def step(self, action: Array, active: Array) -> Step:
+        """Advance the rows. Those not `active` have finished: skip them, or return anything."""
+
+    def render(self) -> Array | None:
+        """The first row as an RGB image, for `metarl video`. Without one, it charts the actions."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the rows hold."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TaskDistribution(ABC):
+    """A family of tasks. Subclasses state the spaces and horizon, `draw` and `make_env`.
+
+    Dataclass fields of a subclass are its `--tasks.OPTION`s.
+    """
+
+    observation_space: Space[Any] = field(init=False)
+    action_space: Space[Any] = field(init=False)
+    horizon: int = field(init=False)
+    name: str = field(init=False, default="")  # set by `make_tasks`
+    seed: Natural = option(0, "fixes the pool of tasks in each split")
+
+    cheap: ClassVar[bool] = False  # array code that is quicker without workers
+    kind: ClassVar[str] = ""  # lets specialised agents recognise their problems
+    scored_episodes: ClassVar[int | None] = None  # where a benchmark prescribes their number
+
+    def draw(self, rng: Generator) -> Task:
+        """One task, as plain data."""
+        raise UsageError(f"{type(self).__name__} must define draw or draw_batch")
+
+    @abstractmethod
+    def make_env(self, tasks: Sequence[Task], rng: Generator) -> BatchEnv:
+        """An environment with one row per task, whose randomness all comes from `rng`."""
+
+    def draw_batch(self, count: int, split: Split, rng: Generator) -> list[Task]:
+        """Define this in place of `draw` to balance a batch, or to hold out kinds of task."""
+        return [self.draw(rng) for _ in range(count)]
+
+    def features(self, task: Task) -> Sequence[float]:
+        """The task as a vector, for oracles and critics. By default, all of its numbers."""
+        values = [np.ravel(value) for value in task.values() if not isinstance(value, dict)]
+        return [x for value in values if value.dtype.kind in "biuf" for x in value.tolist()]
+
+    def group(self, task: Task) -> str:
+        """The task's class, for per-class scores and heads."""
+        return ""
+
+    def groups(self) -> Sequence[str]:
+        """The classes of the training split."""
+        return sorted({self.group(task) for task in self.sample(256)})
+
+    def sample(self, count: int, split: Split = "train", seed: int = 0) -> list[Task]:
+        if split not in get_args(Split):
+            raise unknown("split", split, get_args(Split))
+        count, seed = convert("count", count, Natural), convert("seed", seed, Natural)
+        return self.draw_batch(count, split, seeding.stream(seed, "tasks", split, self.seed))
+
+    def gym_env(self, task: Task) -> gymnasium.Env[Any, Any]:
+        """One task as a Gymnasium environment, running the code that training runs."""
+        from .gym_view import GymView
+
+        return GymView(self, task)
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """A copy with some options changed."""
+        current = option_values(self)
+        if options.items() <= current.items():
+            return copy.copy(self)
+        changed = build(type(self), current | dict(options), "tasks.")
+        changed.name = self.name
+        return changed
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{key}={value!r}" for key, value in option_values(self).items())
+        return f"{type(self).__name__}({options})"
+
+
+def balanced(pool: Sequence[Any], count: int, rng: Generator) -> list[Any]:
+    """`count` items from a small pool, each as often as any other, give or take one."""
+    order = rng.permutation(len(pool))
+    return [pool[order[index % len(pool)]] for index in range(count)]

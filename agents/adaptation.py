@@ -3,7 +3,7 @@
 θ′ = θ + α ∇ mean[log π_θ(a | s) A(s, a)]     on each task's own episodes
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
@@ -16,15 +16,12 @@ from metarl.errors import UsageError
 from metarl.options import Count, Fraction, Natural, Positive, Widths, option
 from metarl.problem import Problem, TaskBatch
 
-from . import returns
-from .baseline import fit_baseline
+from . import parallel, returns
+from .baseline import fit_baselines
 from .batches import pack, to_device
 from .distributions import Distribution
 from .mlp_policy import MlpPolicy, Weights, initial_weights, per_task
 from .networks import Activation
-
-# Tasks are processed in chunks of about this many activations, which a CPU keeps in cache.
-CHUNK_SIZE = {"cpu": 1_000_000, "cuda": 400_000_000}
 
 
 @dataclass(frozen=True)
@@ -98,15 +95,15 @@ class GradientAgent(Agent[ConfigT]):
     def prepare(self, episodes: Episodes, weights: Weights) -> tuple[Samples, Tensor]:
         """The episodes with their advantages, and the variance that the baseline explained."""
         mask, reward = episodes.mask, episodes.reward.where(episodes.mask, 0)
-        observation = episodes.seen
+        observation, horizon = episodes.seen, self.problem.horizon
         discount = returns.episode_discounts(episodes, self.config.gamma)
         target = returns.discounted_sum(reward, discount)
-        value = torch.stack(
-            [
-                fit_baseline(*task, self.problem.horizon)
-                for task in zip(observation, target, mask, strict=True)
-            ]
+        baselines = parallel.each(
+            lambda part: fit_baselines(observation[part], target[part], mask[part], horizon),
+            parallel.pieces(len(mask), 4 * observation[0].numel(), observation.device),
+            observation.device,
         )
+        value = torch.cat(list(baselines))
         advantage = returns.advantages(reward, value, discount, mask, self.config.gae_lambda)
         steps = {
             "observation": observation[:, :, :-1],
@@ -154,11 +151,13 @@ class GradientAgent(Agent[ConfigT]):
 
     def adapt_detached(self, samples: Samples, stage: int) -> Weights:
         """One step from the weights that drew `samples`, with no graph behind the result."""
-        adapted = []
-        for (chunk,) in self.chunks([samples]):
-            start = {name: w.detach().requires_grad_() for name, w in chunk.weights.items()}
-            stepped = self.inner_step(start, chunk, stage, second_order=False)
-            adapted.append({name: weight.detach() for name, weight in stepped.items()})
+
+        def step(chunk: list[Samples]) -> Weights:
+            start = {name: w.detach().requires_grad_() for name, w in chunk[0].weights.items()}
+            stepped = self.inner_step(start, chunk[0], stage, second_order=False)
+            return {name: weight.detach() for name, weight in stepped.items()}
+
+        adapted = list(parallel.each(step, self.chunks([samples]), self.device))
         return {name: torch.cat([part[name] for part in adapted]) for name in samples.weights}
 
     def activations(self, stages: Sequence[Samples]) -> int:
@@ -166,9 +165,10 @@ class GradientAgent(Agent[ConfigT]):
         width = sum(self.config.hidden) + self.problem.observation_size
         return width * max(stage.mask.shape[1] for stage in stages)
 
-    def chunks(self, stages: Sequence[Samples]) -> Iterator[list[Samples]]:
+    def chunks(self, stages: Sequence[Samples]) -> list[list[Samples]]:
         """The stages, a few tasks at a time, so that memory does not grow with the batch."""
-        budget = CHUNK_SIZE.get(self.device.type, CHUNK_SIZE["cuda"])
-        size = max(budget // self.activations(stages), 1)
-        for start in range(0, len(stages[0].mask), size):
-            yield [stage.of_tasks(slice(start, start + size)) for stage in stages]
+        tasks = len(stages[0].mask)
+        return [
+            [stage.of_tasks(part) for stage in stages]
+            for part in parallel.pieces(tasks, self.activations(stages), self.device)
+        ]

@@ -2,32 +2,33 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 RIDGE = 1e-6
 
 
-def fit_baseline(observation: Tensor, target: Tensor, mask: Tensor, horizon: int) -> Tensor:
-    """Predict `target` [episode, time] of one task from s, s², t, t² and t³.
+def fit_baselines(observation: Tensor, target: Tensor, mask: Tensor, horizon: int) -> Tensor:
+    """Predict `target` [task, episode, time] from s, s², t, t² and t³.
 
     `observation` and the result have one more step, the one after the last.
     """
-    episodes, steps, _ = observation.shape
-    time = (torch.arange(steps) / horizon).view(1, steps, 1) ** torch.arange(1, 4)
-    weight = torch.nn.functional.pad(mask, (0, 1)).flatten().double()
-    weight /= weight.sum().clamp(min=1)
-    state = observation.flatten(0, 1).double()
-    state = state - weight @ state
-    features = torch.cat([state, state * state, time.repeat(episodes, 1, 1).flatten(0, 1)], dim=1)
-    features -= weight @ features
-    target = torch.nn.functional.pad(target, (0, 1)).flatten().double()
+    tasks, episodes, steps, _ = observation.shape
+    weight = pad(mask, (0, 1)).flatten(1).double().unsqueeze(1)  # [task, 1, step]
+    weight /= weight.sum(-1, keepdim=True).clamp(min=1)
+    target = pad(target, (0, 1)).flatten(1).double().unsqueeze(1)
+    time = (torch.arange(steps).repeat(episodes) / horizon) ** torch.arange(1, 4).unsqueeze(1)
+    state = observation.flatten(1, 2).mT.to(torch.float64, memory_format=torch.contiguous_format)
+    state = state - state @ weight.mT
+    features = torch.cat([state, state * state, time.expand(tasks, -1, -1)], dim=1)
+    features -= features @ weight.mT  # [task, feature, step]
 
-    # With columns of unit variance, one small ridge copes with any scale, with constant and
-    # duplicate columns, and with fewer rows than features.
-    weighted = features.T * weight
-    covariance = weighted @ features
-    variance = covariance.diagonal()
+    # With features of unit variance, one small ridge copes with any scale, with constant and
+    # duplicate features, and with fewer steps than features.
+    weighted = features * weight
+    covariance = weighted @ features.mT
+    variance = covariance.diagonal(dim1=1, dim2=2).unsqueeze(-1)
     scale = variance.rsqrt().where(variance > 1e-24, 0)
-    correlation = covariance * torch.outer(scale, scale) + RIDGE * torch.eye(len(scale))
-    coefficients = scale * torch.linalg.solve(correlation, scale * (weighted @ target))
-    prediction: Tensor = features @ coefficients + weight @ target
-    return prediction.view(episodes, steps).to(observation.dtype)
+    correlation = scale * covariance * scale.mT + RIDGE * torch.eye(features.shape[1])
+    coefficients = scale * torch.linalg.solve(correlation, scale * (weighted @ target.mT))
+    prediction: Tensor = coefficients.mT @ features + target @ weight.mT
+    return prediction.view(tasks, episodes, steps).to(observation.dtype)

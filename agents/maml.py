@@ -14,6 +14,7 @@ from metarl.options import Count, option
 from metarl.problem import Problem
 from metarl.sampler import Sampler
 
+from . import parallel
 from .adaptation import AdaptationConfig, GradientAgent, Samples
 from .distributions import Distribution
 from .mlp_policy import per_task
@@ -83,28 +84,31 @@ class Maml(GradientAgent[ConfigT]):
     def backward_policy_gradient(
         self, stages: Sequence[Samples]
     ) -> tuple[list[Distribution], dict[str, Tensor]]:
-        """Accumulate −∇_θ mean[log π_θ′ A] in `.grad`. Returns each chunk's π_θ′, and metrics."""
+        """Put −∇_θ mean[log π_θ′ A] in `.grad`. Returns each chunk's π_θ′, and metrics."""
         tasks = len(stages[0].mask)
-        policies, losses, entropies = [], [], []
-        for chunk in self.chunks(stages):
+
+        def loss_of(chunk: list[Samples]) -> tuple[Tensor, tuple[Distribution, Tensor]]:
             policy, query = self.adapted_policy(chunk), chunk[-1]
             loss = -query.task_mean(policy.log_prob(query.action) * query.advantage)
-            (loss.sum() / tasks).backward()
-            policies.append(policy.detach())
-            losses.append(loss.detach())
-            entropies.append(query.task_mean(policies[-1].entropy()))
-        metrics = {"policy_loss": torch.cat(losses).mean(), "entropy": torch.cat(entropies).mean()}
-        return policies, metrics
+            scores = torch.stack([loss.detach(), query.task_mean(policy.detach().entropy())])
+            return loss.sum() / tasks, (policy.detach(), scores)
+
+        results = parallel.accumulate_gradients(loss_of, self.chunks(stages), self.parameters())
+        loss, entropy = torch.cat([scores for _, scores in results], dim=1).mean(1)
+        return [policy for policy, _ in results], {"policy_loss": loss, "entropy": entropy}
 
     def compare(self, stages: Sequence[Samples], old: Sequence[Distribution]) -> Tensor:
         """The gain in the surrogate mean[π_θ′ / π_old A], and mean KL(π_old ‖ π_θ′)."""
-        scores = []
-        for chunk, before in zip(self.chunks(stages), old, strict=True):
+
+        def score(pair: tuple[list[Samples], Distribution]) -> Tensor:
+            chunk, before = pair
             after, query = self.adapted_policy(chunk, differentiable=False), chunk[-1]
             log_ratio = after.log_prob(query.action) - before.log_prob(query.action)
             gain = query.task_mean(log_ratio.expm1() * query.advantage)
-            scores.append(torch.stack([gain, query.task_mean(before.kl(after))]))
-        return torch.cat(scores, dim=1).mean(1)
+            return torch.stack([gain, query.task_mean(before.kl(after))])
+
+        pairs = list(zip(self.chunks(stages), old, strict=True))
+        return torch.cat(list(parallel.each(score, pairs, self.device)), dim=1).mean(1)
 
     @abstractmethod
     def outer_step(self, stages: Sequence[Samples], progress: float, rng: Generator) -> Metrics: ...

@@ -14,6 +14,7 @@ from torch import Tensor
 from metarl.agent import Metrics
 from metarl.options import Count, Natural, NonNegative, Positive, option
 
+from . import parallel
 from .adaptation import Samples
 from .maml import Maml, MamlConfig
 from .mlp_policy import per_task
@@ -62,16 +63,17 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
 
     def fisher(self, stages: Sequence[Samples]) -> Product:
         """v ↦ F v, for the Fisher matrix of the adapted policy with respect to θ."""
-        tasks, chunks = len(stages[0].mask), list(self.chunks(stages))
+        tasks, chunks = len(stages[0].mask), self.chunks(stages)
         budget = KEPT_ACTIVATIONS.get(self.device.type, KEPT_ACTIVATIONS["cuda"])
         room = len(chunks) * budget // (tasks * self.activations(stages))
-        kept = [self.chunk_fisher(chunk) for chunk in chunks[:room]]
+        kept = list(parallel.each(self.chunk_fisher, chunks[:room], self.device))
 
         def product(vector: Tensor) -> Tensor:
-            total = torch.zeros_like(vector)
-            for index, chunk in enumerate(chunks):
-                total += (kept[index] if index < room else self.chunk_fisher(chunk))(vector)
-            return total / tasks
+            def of_chunk(index: int) -> Tensor:
+                return (kept[index] if index < room else self.chunk_fisher(chunks[index]))(vector)
+
+            parts = parallel.each(of_chunk, range(len(chunks)), self.device)
+            return sum(parts, torch.zeros_like(vector)) / tasks
 
         return product
 

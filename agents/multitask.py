@@ -13,9 +13,9 @@ from metarl.options import Count, Fraction, Natural, Positive, option
 from metarl.problem import Problem, TaskBatch
 from metarl.sampler import Sampler
 
-from . import ppo, returns
+from . import parallel, ppo, returns
 from .adaptation import AdaptationConfig, GradientAgent
-from .batches import pack, to_device
+from .batches import Batch, pack, to_device
 from .mlp_policy import Weights, per_task
 from .networks import Mlp
 from .normaliser import Normaliser
@@ -91,19 +91,31 @@ class Multitask(GradientAgent[MultitaskConfig]):
         metrics: dict[str, Tensor] = {}
         if progress > 0:  # the first batch only measures the scale of the inputs
             scored, explained = self.score(batch)
-            records = []
             count, length = batch["mask"].shape
-            for times in ppo.minibatches(length, count, self.config, sampler.rng, self.device):
-                part = {name: tensor[:, times] for name, tensor in scored.items()}
-                policy = self.policy.distribution(self.task_weights(batch), part["observation"])
-                value = self.critic(part["critic_input"]).squeeze(-1)
-                terms = ppo.actor_critic_terms(policy, value, part, self.config, progress)
-                means = ppo.backward(terms, part["mask"], part["mask"].sum())
-                records.append(means | {"gradient_norm": self.optimiser.descend(progress)})
+            records = [
+                self.descend(
+                    {name: value[:, times] for name, value in scored.items()}, batch, progress
+                )
+                for times in ppo.minibatches(length, count, self.config, sampler.rng, self.device)
+            ]
             metrics = mean_metrics(records) | {"explained_variance": explained}
         self.policy.normalise.update(batch["observation"][:, :-1], batch["mask"])
         self.normalise_task.update(batch["features"], batch["mask"][:, 0])
         return metrics
+
+    def descend(self, steps: Batch, tasks: Batch, progress: float) -> dict[str, Tensor]:
+        """One Adam step on these [task, time] steps."""
+
+        def terms_of(rows: slice) -> tuple[dict[str, Tensor], Tensor]:
+            part = {name: value[rows] for name, value in steps.items()}
+            weights = self.task_weights({name: value[rows] for name, value in tasks.items()})
+            policy = self.policy.distribution(weights, part["observation"])
+            value = self.critic(part["critic_input"]).squeeze(-1)
+            return ppo.actor_critic_terms(policy, value, part, self.config, progress), part["mask"]
+
+        count, length = steps["mask"].shape
+        pieces = parallel.pieces(count, length * (2 * sum(self.config.hidden) + 1), self.device)
+        return ppo.descend(terms_of, pieces, steps["mask"].sum(), self.optimiser, progress)
 
     def steps(self, episodes: Episodes) -> dict[str, Tensor]:
         """Each [task, time, ...], since a task has one episode. Observations have one more step."""

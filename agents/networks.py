@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 Activation = Literal["tanh", "relu"]
 
@@ -49,12 +50,11 @@ class Mlp(nn.Module):
 
     def __init__(self, sizes: Sequence[int], output_gain: float = 1.0) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(linear_layers(sizes, output_gain))
+        self.layers: Any = nn.ModuleList(linear_layers(sizes, output_gain))
 
     def forward(self, x: Tensor) -> Tensor:
-        leading_axes = x.shape[:-1]
-        x = x.flatten(0, -2)
         *hidden, output = self.layers
+        rows = x.flatten(0, -2)
         for layer in hidden:
-            x = activate_(layer(x))
-        return output(x).unflatten(0, leading_axes)  # type: ignore[no-any-return]
+            rows = activate_(linear(rows, layer.weight, layer.bias))
+        return linear(rows, output.weight, output.bias).view(*x.shape[:-1], -1)

@@ -13,13 +13,15 @@ class AnnealedAdam(torch.optim.Adam):
         super().__init__(parameters, lr, fused=True)
         self.max_norm = max_norm
 
+    @property
+    def parameters(self) -> list[Tensor]:
+        return list(self.param_groups[0]["params"])
+
     def descend(self, progress: float) -> Tensor:
-        """Apply the accumulated gradients, clear them, and return their norm before clipping."""
-        (group,) = self.param_groups
-        group["lr"] = self.defaults["lr"] * (1 - progress)
-        norm = torch.nn.utils.clip_grad_norm_(group["params"], self.max_norm)
+        """Apply the gradients, and return their norm before clipping."""
+        self.param_groups[0]["lr"] = self.defaults["lr"] * (1 - progress)
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.max_norm, foreach=True)
         self.step()
-        self.zero_grad()
         return norm
 
 

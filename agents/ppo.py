@@ -1,6 +1,6 @@
 """The actor-critic loss that RL² and the multi-task baseline share (Schulman et al. 2017)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from metarl.options import Count, NonNegative, Positive, option
 
+from . import parallel
 from .distributions import Distribution
+from .optimisation import AnnealedAdam
 from .returns import clipped_objective, sampled_kl
 
 
@@ -54,12 +56,25 @@ def actor_critic_terms(
     }
 
 
-def backward(terms: Mapping[str, Tensor], mask: Tensor, steps: Tensor) -> dict[str, Tensor]:
-    """Accumulate the gradient of Σ loss / `steps`, and return the mean of each term."""
-    (terms["loss"].where(mask, 0).sum() / steps.clamp(min=1)).backward()
-    with torch.no_grad():
-        sums = torch.stack(list(terms.values())).where(mask, 0).flatten(1).sum(1)
-        return dict(zip(terms, sums / mask.sum().clamp(min=1), strict=True))
+def descend(
+    terms_of: Callable[[slice], tuple[Mapping[str, Tensor], Tensor]],
+    pieces: Sequence[slice],
+    steps: Tensor,
+    optimiser: AnnealedAdam,
+    progress: float,
+) -> dict[str, Tensor]:
+    """One Adam step on the mean loss of `steps` steps. `terms_of` gives a piece's terms and mask."""
+    steps = steps.clamp(min=1)
+
+    def loss_of(piece: slice) -> tuple[Tensor, dict[str, Tensor]]:
+        terms, mask = terms_of(piece)
+        with torch.no_grad():
+            shares = torch.stack(list(terms.values())).where(mask, 0).flatten(1).sum(1) / steps
+        return terms["loss"].where(mask, 0).sum() / steps, dict(zip(terms, shares, strict=True))
+
+    first, *rest = parallel.accumulate_gradients(loss_of, pieces, optimiser.parameters)
+    means = {name: sum((part[name] for part in rest), first[name]) for name in first}
+    return means | {"gradient_norm": optimiser.descend(progress)}
 
 
 def minibatches(

@@ -9,6 +9,7 @@ low-variance curvature estimate, which credits θ for how it explores before ada
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from numpy.random import Generator
@@ -18,6 +19,7 @@ from metarl.agent import Metrics
 from metarl.options import Count, NonNegative, Positive, option
 from metarl.problem import Problem
 
+from . import parallel
 from .adaptation import Samples
 from .distributions import Distribution
 from .maml import Maml, MamlConfig
@@ -51,24 +53,24 @@ class Promp(Maml[PrompConfig]):
         return samples.task_mean(_log_ratio(policy, samples).exp() * samples.advantage)
 
     def outer_step(self, stages: Sequence[Samples], progress: float, rng: Generator) -> Metrics:
-        chunks = [[self.scored(samples) for samples in chunk] for chunk in self.chunks(stages)]
-        tasks, epochs = len(stages[0].mask), []
+        chunks = list(parallel.each(self.scored, self.chunks(stages), self.device))
+        loss_of, epochs = partial(self.loss, tasks=len(stages[0].mask)), []
         for _ in range(self.config.epochs):
-            parts = []
-            for chunk in chunks:
-                loss, metrics = self.loss(chunk)
-                (loss.sum() / tasks).backward()
-                parts.append(metrics)
+            parts = parallel.accumulate_gradients(loss_of, chunks, self.parameters())
             means = {name: torch.cat([part[name] for part in parts]).mean() for name in parts[0]}
             epochs.append(means | {"gradient_norm": self.optimiser.descend(progress)})
         return mean_metrics(epochs)
 
     @torch.no_grad()
-    def scored(self, samples: Samples) -> ScoredSamples:
-        policy = self.policy.distribution(samples.weights, samples.observation)
-        return ScoredSamples(**vars(samples), log_prob=policy.log_prob(samples.action))
+    def scored(self, stages: Sequence[Samples]) -> list[Samples]:
+        policies = (self.policy.distribution(s.weights, s.observation) for s in stages)
+        return [
+            ScoredSamples(**vars(samples), log_prob=policy.log_prob(samples.action))
+            for samples, policy in zip(stages, policies, strict=True)
+        ]
 
-    def loss(self, stages: Sequence[Samples]) -> tuple[Tensor, dict[str, Tensor]]:  # each [task]
+    def loss(self, stages: Sequence[Samples], tasks: int) -> tuple[Tensor, dict[str, Tensor]]:
+        """A chunk's share of the mean loss over `tasks`, and its [task] metrics."""
         *support, query = stages
         weights = per_task(dict(self.weights), len(query.mask))
         inner_kl = query.advantage.new_zeros(len(query.mask))
@@ -85,7 +87,7 @@ class Promp(Maml[PrompConfig]):
             "inner_kl": inner_kl.detach(),
             "entropy": query.task_mean(policy.detach().entropy()),
         }
-        return loss + self.config.kl_penalty * inner_kl, metrics
+        return (loss + self.config.kl_penalty * inner_kl).sum() / tasks, metrics
 
 
 def _log_ratio(policy: Distribution, samples: Samples) -> Tensor:

@@ -67,14 +67,17 @@ class RecurrentPolicy(Policy):
         encoded = inputs
         if self.encoder is not None:
             encoded = activate_(self.encoder(inputs).clone())
-        if isinstance(self.core, nn.LSTM):
-            hidden, cell = (half.contiguous() for half in memory.unsqueeze(0).chunk(2, dim=-1))
-            outputs, last = self.core(encoded, (hidden, cell))
-            memory = torch.cat(last, dim=-1)
+        if isinstance(self.core, nn.GRU):
+            outputs, (memory,) = self.core(encoded, memory.unsqueeze(0))
+        elif inputs.shape[1] == 1 and len(inputs) <= 128:  # the layer's set-up would dominate
+            last = torch.lstm_cell(encoded[:, 0], memory.chunk(2, dim=1), *self.core.parameters())
+            outputs, memory = last[0].unsqueeze(1), torch.cat(last, dim=1)
         else:
-            outputs, memory = self.core(encoded, memory.unsqueeze(0))
+            hidden, cell = (half.contiguous() for half in memory.unsqueeze(0).chunk(2, dim=2))
+            outputs, last = self.core(encoded, (hidden, cell))
+            memory = torch.cat(last, dim=2).squeeze(0)
         # The heads see the input directly, so memory need not carry the body's state.
-        return torch.cat([outputs, inputs], dim=-1), memory.squeeze(0)
+        return torch.cat([outputs, inputs], dim=-1), memory
 
     def distribution(self, features: Tensor) -> Distribution:
         return from_output(self.actor(features), self.log_std, self.action_scale)

@@ -21,15 +21,12 @@ from metarl.options import Count, Fraction, NonNegative, Positive, Width, Widths
 from metarl.problem import Problem, TaskBatch
 from metarl.sampler import Sampler
 
-from . import ppo, returns
-from .batches import pack, to_device
+from . import parallel, ppo, returns
+from .batches import Batch, pack, to_device
 from .networks import Mlp
 from .normaliser import Normaliser
 from .optimisation import AnnealedAdam, mean_metrics
 from .recurrent_policy import Cell, RecurrentPolicy, raw_inputs
-
-Batch = dict[str, Tensor]  # each [trial, time, ...] or, once cut, [chunk, time, ...]
-STEPS_IN_MEMORY = 16_384  # at most this many pass through the network at once on a CPU
 
 
 @dataclass(frozen=True)
@@ -165,27 +162,28 @@ class RecurrentAgent(Agent[ConfigT]):
 
     def replay(self, chunks: Batch) -> Batch:
         """Run the sampling policy over [trial, chunk, time] again, a bounded piece at a time."""
-        count, pieces, span = chunks["mask"].shape
-        replayed = {
-            "memory": chunks["inputs"].new_zeros(count, pieces, self.policy.memory_size),
-            "log_prob": chunks["inputs"].new_zeros(count, pieces, span),
-            "value": chunks["inputs"].new_zeros(count, pieces, span),
-        }
-        rows = self.rows_in_memory(span)
-        for start in range(0, count, rows):
-            memory = replayed["memory"][start : start + rows, 0].clone()
-            for piece in range(pieces):
-                at = (slice(start, start + rows), piece)
-                chunk = {name: tensor[at] for name, tensor in chunks.items()}
-                replayed["memory"][at] = memory
-                features, memory = self.policy.remember(chunk["inputs"], memory)
-                policy = self.policy.distribution(features)
-                replayed["log_prob"][at] = policy.log_prob(chunk["action"])
-                replayed["value"][at] = self.value(features, chunk)
-        return replayed
+        count, length, span = chunks["mask"].shape
 
-    def rows_in_memory(self, span: int) -> int:
-        return max(STEPS_IN_MEMORY * (1 if self.device.type == "cpu" else 16) // span, 1)
+        def replay_trials(trials: slice) -> Batch:
+            memory = chunks["inputs"].new_zeros(trials.stop - trials.start, self.policy.memory_size)
+            found = []
+            for index in range(length):
+                chunk = {name: tensor[trials, index] for name, tensor in chunks.items()}
+                features, following = self.policy.remember(chunk["inputs"], memory)
+                log_prob = self.policy.distribution(features).log_prob(chunk["action"])
+                value = self.value(features, chunk)
+                found.append({"memory": memory, "log_prob": log_prob, "value": value})
+                memory = following
+            return {name: torch.stack([part[name] for part in found], dim=1) for name in found[0]}
+
+        parts = list(parallel.each(replay_trials, self.pieces(count, span), self.device))
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def pieces(self, rows: int, span: int) -> list[slice]:
+        config = self.config
+        width = 4 * config.memory + sum(config.encoder) + 2 * sum(config.hidden)
+        # A recurrent step is slow on few rows, so a piece keeps some even if it outgrows the cache.
+        return parallel.pieces(rows, span * width, self.device, cpu_rows=32)
 
     def value(self, features: Tensor, chunks: Batch) -> Tensor:
         told = [chunks["elapsed"], *([chunks["task"]] if self.config.critic_sees_task else [])]
@@ -193,12 +191,11 @@ class RecurrentAgent(Agent[ConfigT]):
         return value.squeeze(-1)
 
     def descend(self, chunks: Batch, progress: float) -> dict[str, Tensor]:
-        """One Adam step on these chunks, whose gradient is gathered in bounded pieces."""
-        config, steps = self.config, chunks["mask"].sum()
-        count, span = chunks["mask"].shape
-        rows, parts = self.rows_in_memory(span), []
-        for start in range(0, count, rows):
-            part = {name: tensor[start : start + rows] for name, tensor in chunks.items()}
+        """One Adam step on these chunks."""
+        config, mask = self.config, chunks["mask"]
+
+        def terms_of(rows: slice) -> tuple[dict[str, Tensor], Tensor]:
+            part = {name: tensor[rows] for name, tensor in chunks.items()}
             features, _ = self.policy.remember(part["inputs"], part["memory"])
             policy, value = self.policy.distribution(features), self.value(features, part)
             terms = ppo.actor_critic_terms(policy, value, part, config, progress)
@@ -206,8 +203,9 @@ class RecurrentAgent(Agent[ConfigT]):
                 prediction = self.predictor(features[..., : config.memory])
                 terms["task_loss"] = (prediction - part["task"]).square().mean(-1)
                 terms["loss"] = terms["loss"] + config.task_prediction * terms["task_loss"]
-            parts.append(ppo.backward(terms, part["mask"], steps))
-        return mean_metrics(parts) | {"gradient_norm": self.optimiser.descend(progress)}
+            return terms, part["mask"]
+
+        return ppo.descend(terms_of, self.pieces(*mask.shape), mask.sum(), self.optimiser, progress)
 
     @abstractmethod
     def update(self, chunks: Batch, progress: float, rng: Generator) -> dict[str, Tensor]: ...

@@ -17,7 +17,7 @@ from .config import RunOptions, Setup, build_agent, read_layer, resolve
 from .errors import RunError, UsageError
 from .evaluation import Scores, score_tasks
 from .experiment import RlExperiment
-from .hardware import pick_device, torch_threads, usable_cores
+from .hardware import one_torch_thread, pick_device, usable_cores
 from .loop import Loop
 from .options import Count, Natural, build, convert, option_values
 from .pools import Pool, RayPool, WorkerPool
@@ -178,7 +178,7 @@ def _sampler(setup: Setup, ray: str | None) -> Iterator[Sampler]:
     """A sampler with its workers running, and the agent on its device."""
     options = setup.run
     setup.agent.to(pick_device(options.device))
-    with closing(_pool(options, ray)) as pool, torch_threads(usable_cores()):
+    with closing(_pool(options, ray)) as pool, one_torch_thread():
         yield Sampler(setup.tasks, pool, options.jobs)
 
 

@@ -18,9 +18,10 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def torch_threads(limit: int) -> Iterator[None]:
+def one_torch_thread() -> Iterator[None]:
+    """Workers and the learner's own threads fill the cores, so PyTorch's would only fight them."""
     before = torch.get_num_threads()
-    torch.set_num_threads(min(before, limit))
+    torch.set_num_threads(1)
     try:
         yield
     finally:

@@ -38,7 +38,7 @@ def run_job(distribution: TaskDistribution, problem: Problem, policy: Policy, jo
     return Episodes.join(played, dim=1)
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def play(
     env: BatchEnv,
     problem: Problem,

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .errors import RunError
-from .hardware import torch_threads
+from .hardware import one_torch_thread
 from .rollout import run_job
 
 Request = tuple[bytes, bytes, bytes]  # the distribution and its problem, the policy, the job
@@ -47,7 +47,7 @@ def serve(request: Request) -> Any:
         distribution, problem = _load_distribution(request[0])
         policy, job = pickle.loads(request[1]), pickle.loads(request[2])
         tasks = job.tasks
-        with torch_threads(1):
+        with one_torch_thread():
             return run_job(distribution, problem, policy, job)
     except Exception as error:
         message = f"a rollout failed\n{traceback.format_exc().rstrip()}"

@@ -11,6 +11,8 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from metarl import spaces
+
 
 class Distribution(ABC):
     @property
@@ -99,8 +101,8 @@ class Categorical(Distribution):
         return [weight.unsqueeze(-1) * self.log_probs.exp() * tangents[0]]
 
 
-def one_hot(index: np.typing.NDArray[np.intp], size: int) -> Tensor:
-    return torch.from_numpy(np.equal.outer(index, np.arange(size)).astype(np.float32))
+def one_hot(index: spaces.Array, size: int) -> Tensor:
+    return torch.from_numpy(spaces.one_hot(index, size))
 
 
 def from_output(output: Tensor, log_std: Tensor | None, action_scale: float) -> Distribution:

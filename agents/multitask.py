@@ -35,7 +35,8 @@ class MultitaskConfig(AdaptationConfig, ppo.PpoConfig):
 class Multitask(GradientAgent[MultitaskConfig]):
     """The critic, which only trains, sees the task's features. The policy does not."""
 
-    Config: Any = MultitaskConfig
+    Config = MultitaskConfig
+    told_the_task = False
 
     def __init__(self, config: MultitaskConfig, problem: Problem) -> None:
         super().__init__(config, problem)
@@ -47,14 +48,14 @@ class Multitask(GradientAgent[MultitaskConfig]):
             for name, shared in self.weights.items():
                 if name in (f"weight{depth}", f"bias{depth}", "log_std"):
                     self.heads[name] = torch.zeros(len(problem.groups), *shared.shape)
-        self.add_task_input()
+        if self.told_the_task:
+            if not problem.feature_size:
+                raise UsageError("oracle needs tasks with features: numbers that describe a task")
+            self.task_input = nn.Linear(problem.feature_size, self.weights["bias0"].shape[1], False)
         self.critic = Mlp([problem.observation_size + problem.feature_size + 1, *config.hidden, 1])
         self.normalise_task = Normaliser(problem.feature_size)
         self.normalise_value = Normaliser(1)
         self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
-
-    def add_task_input(self) -> None:
-        """For the oracle."""
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:
@@ -67,21 +68,25 @@ class Multitask(GradientAgent[MultitaskConfig]):
     def batch_shape(self) -> dict[str, int]:
         return {"tasks_per_batch": self.config.tasks_per_batch}
 
-    def describe(self, tasks: TaskBatch) -> dict[str, Tensor]:
+    def describe(self, tasks: TaskBatch, with_features: bool = True) -> dict[str, Tensor]:
         """Features [task, feature], and classes [task, class] that are all zero for a new one."""
         groups = self.problem.groups if self.heads else ()
         classes = [[group == known for known in groups] for group in tasks.groups]
-        features = tasks.features if self.problem.feature_size else torch.zeros(len(tasks), 0)
+        told = with_features and self.problem.feature_size
+        features = tasks.features if told else torch.zeros(len(tasks), 0)
         return {"features": features, "classes": torch.tensor(classes, dtype=torch.float32)}
 
     def task_weights(self, tasks: dict[str, Tensor]) -> Weights:
         weights = dict(self.weights)
         for name, heads in self.heads.items():
             weights[name] = weights[name] + torch.tensordot(tasks["classes"], heads, dims=1)
+        if self.told_the_task:  # extra inputs to the first layer amount to a bias for each task
+            told = self.task_input(self.normalise_task(tasks["features"]))
+            weights["bias0"] = weights["bias0"] + told.unsqueeze(1)
         return weights
 
     def initial_state(self, tasks: TaskBatch) -> State:
-        described = to_device(self.describe(tasks), self.device)
+        described = to_device(self.describe(tasks, self.told_the_task), self.device)
         return per_task(self.task_weights(described), len(tasks))
 
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:
@@ -156,18 +161,7 @@ class OracleConfig(MultitaskConfig):
 
 
 class Oracle(Multitask):
-    """The same policy, told the task. Extra inputs to a first layer are a bias for each task."""
+    """The same policy, told the task."""
 
     Config = OracleConfig
-
-    def add_task_input(self) -> None:
-        if not self.problem.feature_size:
-            raise UsageError("oracle needs tasks with features: numbers that describe each task")
-        self.task_input = nn.Linear(
-            self.problem.feature_size, self.weights["bias0"].shape[1], False
-        )
-
-    def task_weights(self, tasks: dict[str, Tensor]) -> Weights:
-        weights = super().task_weights(tasks)
-        told = self.task_input(self.normalise_task(tasks["features"]))
-        return weights | {"bias0": weights["bias0"] + told.unsqueeze(1)}
+    told_the_task = True

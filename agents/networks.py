@@ -33,8 +33,9 @@ def activate_(x: Tensor, activation: Activation = "tanh") -> Tensor:
     """Overwrites `x`."""
     if activation == "relu":
         return x.relu_()
-    activated: Tensor = _Tanh.apply(x) if x.requires_grad else _tanh_(x)
-    return activated
+    if not x.requires_grad:
+        return _tanh_(x)
+    return _Tanh.apply(x)  # type: ignore[no-untyped-call, no-any-return]
 
 
 def linear_layers(sizes: Sequence[int], output_gain: float) -> list[nn.Linear]:

@@ -11,7 +11,7 @@ class AnnealedAdam(torch.optim.Adam):
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, max_norm: float) -> None:
         super().__init__(parameters, lr, fused=True)
-        self.max_norm = max_norm
+        self.defaults["max_norm"] = max_norm  # an optimiser's copies keep only these
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -20,7 +20,8 @@ class AnnealedAdam(torch.optim.Adam):
     def descend(self, progress: float) -> Tensor:
         """Apply the gradients, and return their norm before clipping."""
         self.param_groups[0]["lr"] = self.defaults["lr"] * (1 - progress)
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.max_norm, foreach=True)
+        limit = self.defaults["max_norm"]
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters, limit)
         self.step()
         return norm
 

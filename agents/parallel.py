@@ -64,8 +64,10 @@ def accumulate_gradients(
         return torch.autograd.grad(loss, parameters), result
 
     results: list[Result] = []
+    totals: Sequence[Tensor] = ()
     for gradients, result in each(differentiate, pieces, parameters[0].device):
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = parameter.grad + gradient if results else gradient.contiguous()
+        totals = list(map(torch.add, totals, gradients)) if results else gradients
         results.append(result)
+    for parameter, total in zip(parameters, totals, strict=True):
+        parameter.grad = total.contiguous()
     return results

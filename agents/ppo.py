@@ -63,7 +63,7 @@ def descend(
     optimiser: AnnealedAdam,
     progress: float,
 ) -> dict[str, Tensor]:
-    """One Adam step on the mean loss of `steps` steps. `terms_of` gives a piece's terms and mask."""
+    """One Adam step on the mean loss over `steps`. `terms_of` gives a piece's terms and mask."""
     steps = steps.clamp(min=1)
 
     def loss_of(piece: slice) -> tuple[Tensor, dict[str, Tensor]]:

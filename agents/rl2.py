@@ -129,7 +129,7 @@ class RecurrentAgent(Agent[ConfigT]):
 
     @torch.no_grad()
     def score(self, trials: Batch) -> tuple[Batch, Tensor]:
-        """Chunks with their advantages and starting memories, and the critic's explained variance."""
+        """Chunks with their advantages and starting memories, and the explained variance."""
         config, mask = self.config, trials["mask"]
         count, length = mask.shape
         elapsed = torch.arange(length, device=mask.device) / (self.stages * self.problem.horizon)
@@ -215,7 +215,7 @@ def _cut(tensor: Tensor, span: int) -> Tensor:
     """From [trial, time, ...] to [trial, chunk, span, ...], padded with zeros."""
     if missing := -tensor.shape[1] % span:
         tensor = pad(tensor, (0, 0) * (tensor.dim() - 2) + (0, missing))
-    return tensor.unflatten(1, (-1, span))
+    return tensor.reshape(len(tensor), -1, span, *tensor.shape[2:])
 
 
 class Rl2(RecurrentAgent[Rl2Config]):
@@ -224,9 +224,10 @@ class Rl2(RecurrentAgent[Rl2Config]):
     Config = Rl2Config
 
     def update(self, chunks: Batch, progress: float, rng: Generator) -> dict[str, Tensor]:
+        count, span = chunks["mask"].shape
         records = [
             self.descend({name: tensor[rows] for name, tensor in chunks.items()}, progress)
-            for rows in ppo.minibatches(*chunks["mask"].shape, self.config, rng, self.device)
+            for rows in ppo.minibatches(count, span, self.config, rng, self.device)
         ]
         return mean_metrics(records)
 

@@ -1,6 +1,5 @@
 """`train`, `resume` and `evaluate`: the Python twins of the commands."""
 
-import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -15,14 +14,13 @@ from .agent import Agent
 from .checkpoint import Checkpoint, Position
 from .config import RunOptions, Setup, build_agent, read_layer, resolve
 from .errors import RunError, UsageError
-from .evaluation import Scores, score_tasks
+from .evaluation import score_tasks
 from .experiment import RlExperiment
 from .hardware import one_torch_thread, pick_device, usable_cores
 from .loop import Loop
 from .options import Count, Natural, build, convert, option_values
 from .pools import Pool, RayPool, WorkerPool
-from .problem import Problem
-from .run_dir import PathLike, RunDir, Which, write_atomically
+from .run_dir import PathLike, RunDir, Which
 from .sampler import Sampler
 from .tasks import Split, TaskDistribution
 
@@ -99,6 +97,7 @@ def evaluate(
     seed: int = 0,
     checkpoint: Which = "best",
     deterministic: bool = False,
+    per_task: bool = False,
     workers: int | None = None,
     device: str | None = None,
     ray: str | None = None,
@@ -106,7 +105,7 @@ def evaluate(
     """Score a run, and return the object that `metarl eval --json` prints.
 
     `tasks` is how many to score or, for a run trained on an object, that object. In that case
-    `count` is how many.
+    `count` is how many. `per_task` adds each task's scores.
     """
     from .summary import figures, held_out, summarise
 
@@ -139,24 +138,31 @@ def evaluate(
         "seed": seed,
         "checkpoint": checkpoint,
         "train_steps": weights.position.steps,
+        "training_stages": agent.stages,
         "deterministic": deterministic,
         **summarise(scores, drawn.groups, agent.episodes_per_stage),
         "random": figures(chance.returns[:, 0].numpy(), chance.success[:, 0].numpy()),
         "diverged_episodes": diverged,
     }
-    result = json.loads(json.dumps(result, default=str))  # exactly what --json prints
-    _store(directory, result, drawn.groups, scores)
-    return result
+    by_task = {
+        "class": drawn.groups,
+        "return": scores.returns.tolist(),
+        "success": scores.success.tolist(),
+    }
+    full: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(result | {"per_task": by_task}))
+    try:
+        directory.save_evaluation(full)
+    except RunError as error:
+        log.warning(f"The scores were not saved: {error}")
+    return full if per_task else {key: full[key] for key in result}
 
 
 def stored_setup(run: RunDir, tasks: TaskDistribution | None, **changes: Any) -> Setup:
     setup = resolve([run.config(), changes], _distribution(tasks), stored=True)
-    then, now = Problem.from_json(run.manifest()["problem"]), setup.agent.problem
+    then, now = run.problem(), setup.agent.problem
     for part in ("observation_space", "action_space"):
-        if getattr(then, part) != getattr(now, part):
-            raise UsageError(
-                f"the run's {part} was {getattr(then, part)}, but these tasks have {getattr(now, part)}"
-            )
+        if (before := getattr(then, part)) != (after := getattr(now, part)):
+            raise UsageError(f"the run's {part} was {before}, but these tasks have {after}")
     return setup
 
 
@@ -211,19 +217,3 @@ def _default_count(setup: Setup, split: Split) -> int:
         return 1000
     classes = len({setup.tasks.group(task) for task in setup.tasks.sample(100, split)})
     return classes * max(50 if classes <= 5 else 10, 100 // classes)
-
-
-def _store(run: RunDir, result: dict[str, Any], groups: list[str], scores: Scores) -> None:
-    name = "{split}-{checkpoint}-{tasks}tasks-{stages}stages-seed{seed}{noise}.json".format(
-        **result, stages=len(result["curve"]), noise="-deterministic" * result["deterministic"]
-    )
-    per_task = {
-        "class": groups,
-        "return": scores.returns.tolist(),
-        "success": scores.success.tolist(),
-    }
-    content = msgspec.json.encode(result | {"per_task": per_task})  # writes NaN as null
-    try:
-        write_atomically(run.path / "evaluations" / name, content)
-    except RunError as error:
-        log.warning(f"The scores were not saved: {error}")

@@ -19,8 +19,8 @@ from .errors import RunError, UsageError, unknown
 class Parser(argparse.ArgumentParser):
     """Its errors are one line, with the nearest match for a mistyped word."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **settings)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.random import Generator
 
 from . import spaces
@@ -96,7 +95,7 @@ class GymBatch(BatchEnv):
         for row, env in enumerate(self.envs):
             observation, _ = self._call(row, env.reset, seed=int(self.rng.integers(2**31)))
             self._keep(row, observation)
-        return self._observations()
+        return spaces.stack(self.space, self.latest)
 
     def step(self, action: Array, active: Array) -> Step:
         rows = len(self.envs)
@@ -112,7 +111,11 @@ class GymBatch(BatchEnv):
             if (flag := info.get("success", info.get("is_success"))) is not None:
                 success[row], flags_success = flag, True
         return Step(
-            self._observations(), reward, terminated, truncated, success if flags_success else None
+            spaces.stack(self.space, self.latest),
+            reward,
+            terminated,
+            truncated,
+            success if flags_success else None,
         )
 
     def render(self) -> Array | None:
@@ -127,11 +130,6 @@ class GymBatch(BatchEnv):
         # Some environments overwrite their observation in place, even one shared between them.
         is_array = isinstance(observation, np.ndarray)
         self.latest[row] = observation.copy() if is_array else copy.deepcopy(observation)
-
-    def _observations(self) -> Any:
-        if isinstance(self.space, gymnasium.spaces.Box):
-            return np.array(self.latest)
-        return concatenate(self.space, self.latest, create_empty_array(self.space, len(self.envs)))
 
     def _call(self, row: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:

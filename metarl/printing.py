@@ -46,7 +46,7 @@ def print_options(agent: str, tasks: str, task_options: Mapping[str, Any]) -> No
             flag = f"--{section}.{field.name.replace('_', '-')}"
             rows.append((flag, shown, field.metadata.get("help", "")))
         print(f"\n{section} options:")
-        print_table(rows or [("none",)])
+        print_table(rows or [("none", "", "")])
 
 
 def print_evaluation(result: Mapping[str, Any]) -> None:

@@ -67,7 +67,7 @@ class Problem:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        parsed = {
+        parsed: dict[str, Any] = {
             "observation_space": spaces.from_json(stored["observation_space"]),
             "action_space": spaces.from_json(stored["action_space"]),
             "groups": tuple(stored["groups"]),

@@ -81,7 +81,7 @@ _given_agents: dict[str, type] = {}
 
 
 def register_agent(cls: type) -> str:
-    """The class's `module:attribute`, which this process then knows even if it is not importable."""
+    """The class's `module:attribute`, which this process then knows without importing it."""
     name = f"{cls.__module__}:{cls.__name__}"
     _given_agents[name] = cls
     return name

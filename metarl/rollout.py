@@ -38,7 +38,6 @@ def run_job(distribution: TaskDistribution, problem: Problem, policy: Policy, jo
     return Episodes.join(played, dim=1)
 
 
-@torch.inference_mode()
 def play(
     env: BatchEnv,
     problem: Problem,
@@ -74,7 +73,8 @@ def play(
     diverged |= record(0, env.reset())
     state = initial_state
     for time in range(horizon):
-        chosen, next_state = policy.act(tensor(observation[time]), state, noise)
+        with torch.inference_mode():
+            chosen, next_state = policy.act(tensor(observation[time]), state, noise)
         action[time] = chosen.numpy().reshape(rows, -1)
         step = env.step(decode(action[time]), active)
         reward[time] = step.reward
@@ -93,8 +93,9 @@ def play(
         if step.truncated is not None:
             ended |= step.truncated
 
-        next_state = policy.observe(next_state, chosen, tensor(reward[time]), tensor(ended))
-        state = _only_where(active, next_state, state)
+        with torch.inference_mode():
+            next_state = policy.observe(next_state, chosen, tensor(reward[time]), tensor(ended))
+            state = _only_where(active, next_state, state)
         active = active & ~ended
         if not active.any():
             break
@@ -115,7 +116,7 @@ def play(
         length=tensor(length),
         terminated=tensor(terminated),
         success=tensor(success),
-        memory={key: value for key, value in state.items() if value is not initial_state[key]},
+        memory={k: v.clone() for k, v in state.items() if v is not initial_state[k]},
     )
 
 

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import filelock
+import msgspec
 import tomli_w
 
 from .checkpoint import Checkpoint
 from .config import read_layer
 from .errors import RunError, UsageError
+from .problem import Problem
 
 FORMAT = 1
 Which = Literal["best", "latest"]
@@ -41,6 +43,13 @@ def write_atomically(path: Path, content: bytes) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+    except msgspec.MsgspecError as error:
+        raise UsageError(f"{path} is damaged: {error}") from None
 
 
 class RunDir:
@@ -112,13 +121,16 @@ class RunDir:
         self.write_config(config)
 
     def manifest(self) -> dict[str, Any]:
-        try:
-            manifest: dict[str, Any] = json.loads(self.manifest_file.read_bytes())
-            if not isinstance(manifest["format"], int):
-                raise ValueError("its format is not a number")
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{self.manifest_file} is damaged: {error}") from None
+        manifest = _read_json(self.manifest_file)
+        if not isinstance(manifest.get("format"), int):
+            raise UsageError(f"{self.manifest_file} is damaged: it states no format")
         return manifest
+
+    def problem(self) -> Problem:
+        try:
+            return Problem.from_json(self.manifest()["problem"])
+        except (KeyError, TypeError) as error:
+            raise UsageError(f"{self.manifest_file} is damaged: {error!r}") from None
 
     def config(self) -> dict[str, Any]:
         return read_layer(self.config_file)
@@ -141,3 +153,13 @@ class RunDir:
         if which == "best" and (latest := self.load("latest")).position.best_score is None:
             return latest
         raise UsageError(f"{self.path} has no {self.checkpoint_file(which).name}")
+
+    def save_evaluation(self, result: Mapping[str, Any]) -> None:
+        noise = "-deterministic" if result["deterministic"] else ""
+        name = "{split}-{checkpoint}-{tasks}tasks-{stages}stages-seed{seed}{noise}.json".format(
+            **result, stages=len(result["curve"]), noise=noise
+        )
+        write_atomically(self.path / "evaluations" / name, json.dumps(result).encode())
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        return [_read_json(path) for path in sorted(self.path.glob("evaluations/*.json"))]

@@ -4,12 +4,13 @@ Observations are flattened, with discrete parts one-hot. A discrete action is on
 continuous one is in units where a bounded box spans [-1, 1].
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
 from .errors import UsageError
@@ -26,17 +27,29 @@ def require_supported(observation_space: Space[Any], action_space: Space[Any]) -
         raise UsageError(f"Box actions of {action_space.dtype} are not supported; use Discrete")
 
 
+def one_hot(index: Array, size: int) -> Array:
+    matches: Array = np.equal.outer(index, np.arange(size))
+    return matches.astype(np.float32)
+
+
+def stack(space: Space[Any], observations: Sequence[Any]) -> Any:
+    """Single observations as a batch."""
+    if isinstance(space, Box):
+        return np.array(observations)
+    empty: Any = create_empty_array(space, len(observations))
+    return concatenate(space, observations, empty)
+
+
 def encode(space: Space[Any], batch: Any) -> Array:
     """Observations, batched as Gymnasium's vector environments do, as [row, observation]."""
     if isinstance(space, Box):
         return np.asarray(batch).reshape(len(batch), -1)
     if isinstance(space, Discrete):
-        return np.equal.outer(np.asarray(batch) - space.start, np.arange(space.n))
+        return one_hot(np.asarray(batch) - space.start, int(space.n))
     if isinstance(space, MultiDiscrete):
         columns = (np.asarray(batch) - space.start).reshape(len(batch), -1).T
         parts = [
-            np.equal.outer(column, np.arange(count))
-            for column, count in zip(columns, space.nvec.flat, strict=True)
+            one_hot(column, count) for column, count in zip(columns, space.nvec.flat, strict=True)
         ]
     elif isinstance(space, Dict):
         parts = [encode(part, batch[key]) for key, part in space.items()]

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 import gymnasium
@@ -50,17 +50,22 @@ class BatchEnv(ABC):
         """Release whatever the rows hold."""
 
 
+class Shape:
+    """What a distribution must state, as class attributes or in `__post_init__`."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    horizon: int
+    name: str = ""  # set by `make_tasks`
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class TaskDistribution(ABC):
-    """A family of tasks. Subclasses state the spaces and horizon, `draw` and `make_env`.
+class TaskDistribution(Shape, ABC):
+    """A family of tasks. Subclasses state their `Shape`, and define `draw` and `make_env`.
 
     Dataclass fields of a subclass are its `--tasks.OPTION`s.
     """
 
-    observation_space: Space[Any] = field(init=False)
-    action_space: Space[Any] = field(init=False)
-    horizon: int = field(init=False)
-    name: str = field(init=False, default="")  # set by `make_tasks`
     seed: Natural = option(0, "fixes the pool of tasks in each split")
 
     cheap: ClassVar[bool] = False  # array code that is quicker without workers

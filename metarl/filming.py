@@ -1,0 +1,164 @@
+"""`metarl video`: one held-out task before and after adaptation, side by side."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import imageio.v3 as iio
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from . import registry, seeding
+from .agent import Agent
+from .api import stored_setup
+from .config import build_agent
+from .episodes import Episodes, State
+from .errors import UsageError
+from .options import Count, Natural, convert
+from .problem import TaskBatch
+from .rollout import play
+from .run_dir import PathLike, RunDir, Which, write_atomically
+from .sampler import Sampler
+from .spaces import Array
+from .tasks import BatchEnv, Split, Step, TaskDistribution
+
+SIZE, CAPTION = 320, 48
+MAX_FRAMES = 100
+INK, PAID, UNPAID = "#1f2328", "#2da44e", "#8c959f"
+
+
+def video(
+    run: PathLike,
+    out: PathLike | None = None,
+    *,
+    tasks: TaskDistribution | None = None,
+    split: Split = "test",
+    stages: int | None = None,
+    seed: int = 0,
+    checkpoint: Which = "best",
+) -> Path:
+    """An agent that adapts within its only episode is shown beside the random policy."""
+    directory = RunDir.open(run)
+    path = directory.path / "video.mp4" if out is None else Path(out)
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise UsageError(f"out cannot be {str(path)!r}: name an .mp4 or a .gif file")
+    seed, setup = convert("seed", seed, Natural), stored_setup(directory, tasks)
+    agent, sampler = setup.agent, Sampler(setup.tasks)
+    directory.load(checkpoint).restore(agent)
+    stages = convert("stages", stages, Count | None) or agent.stages
+    sampler.seed(seed, "video")
+    task = sampler.draw_tasks(1, split)
+
+    state = agent.initial_state(task)
+    if stages == 1:
+        random = build_agent(registry.agent_class("random"), {}, agent.problem, seed)
+        takes = [_film("random policy", random, {}, setup.tasks, task, seed)]
+    else:
+        takes = [_film("before adaptation", agent, state, setup.tasks, task, seed)]
+    for stage in range(stages - 1):
+        episodes = sampler.collect(task, agent.policy, state, agent.episodes_per_stage)
+        state = agent.adapt(state, episodes, stage)
+    seen = (stages - 1) * agent.episodes_per_stage
+    title = f"after {seen} episode{'s' * (seen > 1)}" if seen else setup.agent_name
+    takes.append(_film(title, agent, state, setup.tasks, task, seed))
+
+    count = max(len(take.moments) for take in takes)
+    frames = [np.hstack([take.frame(index) for take in takes]) for index in range(count)]
+    write_atomically(path, _encode(frames, path.suffix.lower()))
+    return path
+
+
+@dataclass
+class Recorder(BatchEnv):
+    """Passes everything to `env`, and photographs it every `stride` steps."""
+
+    env: BatchEnv
+    stride: int
+    solved_at: int | None = None
+
+    def reset(self) -> Any:
+        observation = self.env.reset()
+        self.time = 0
+        self.pictures = {0: self.env.render()}
+        return observation
+
+    def step(self, action: Array, active: Array) -> Step:
+        step = self.env.step(action, active)
+        self.time += 1
+        if self.solved_at is None and step.success is not None and step.success[0]:
+            self.solved_at = self.time
+        if self.time % self.stride == 0:
+            self.pictures[self.time] = self.env.render()
+        return step
+
+
+@dataclass
+class Take:
+    title: str
+    episode: Episodes
+    moments: list[tuple[int, Array | None]]
+    solved_at: int | None
+
+    def frame(self, index: int) -> Array:
+        time, picture = self.moments[min(index, len(self.moments) - 1)]
+        image = Image.new("RGB", (SIZE + 8, SIZE + CAPTION), "white")
+        panel = self.chart(time) if picture is None else Image.fromarray(picture)
+        panel.thumbnail((SIZE, SIZE))
+        image.paste(panel, (4, CAPTION))
+        status = f"step {time}   return {float(self.episode.reward[0, 0, :time].sum()):.1f}"
+        solved = self.solved_at is not None and time >= self.solved_at
+        pen = ImageDraw.Draw(image)
+        pen.text((8, 4), self.title, INK, ImageFont.load_default(18))
+        pen.text((8, 28), status + "   success" * solved, PAID if solved else INK, _small())
+        return np.asarray(image)
+
+    def chart(self, until: int) -> Image.Image:
+        """Actions over time, green where the reward beat the episode's mean."""
+        action, reward = self.episode.action[0, 0].numpy(), self.episode.reward[0, 0].numpy()
+        image = Image.new("RGB", (SIZE, SIZE), "#f6f8fa")
+        pen, (steps, arms) = ImageDraw.Draw(image), action.shape
+        heights = np.linspace(0, SIZE - 20, 2 * arms + 1)[1::2]
+        for arm in range(0, arms, 1 + arms // 16):
+            pen.line((28, heights[arm], SIZE, heights[arm]), "#d0d7de")
+            pen.text((6, heights[arm]), str(arm), INK, _small(), anchor="lm")
+        pen.text(
+            (SIZE / 2, SIZE - 10), "action over time; green paid well", INK, _small(), anchor="mm"
+        )
+        radius, usual = (
+            min(max(130 / steps, 2), 130 / arms, 9),
+            min(reward.mean(), 0.99 * reward.max()),
+        )
+        for time in range(until):
+            centre = (28 + (SIZE - 32) * (time + 0.5) / steps, heights[action[time].argmax()])
+            pen.circle(centre, radius, PAID if reward[time] > usual else UNPAID)
+        return image
+
+
+def _small() -> Any:
+    return ImageFont.load_default(14)
+
+
+def _film(
+    title: str,
+    agent: Agent[Any],
+    state: State,
+    distribution: TaskDistribution,
+    task: TaskBatch,
+    seed: int,
+) -> Take:
+    problem, rng = agent.problem, seeding.stream(seed, "take")
+    with closing(distribution.make_env(task.tasks, rng)) as env:
+        recorder = Recorder(env, stride=-(-problem.horizon // MAX_FRAMES))
+        episode = play(recorder, problem, agent.policy, state, (1, 1), rng)
+        moments = recorder.pictures | {recorder.time: env.render()}
+    if moments[0] is None and not problem.discrete:
+        raise UsageError("these tasks draw no picture; make them with render_mode='rgb_array'")
+    return Take(title, episode, list(moments.items()), recorder.solved_at)
+
+
+def _encode(frames: list[Array], suffix: str) -> bytes:
+    rate = min(max(len(frames) / 5, 3), 20)
+    frames = frames + frames[-1:] * round(rate)  # hold the outcome for a second
+    settings: Any = {"duration": 1000 / rate, "loop": 0} if suffix == ".gif" else {"fps": rate}
+    return iio.imwrite("<bytes>", np.stack(frames), extension=suffix, **settings)

@@ -1,0 +1,138 @@
+import copy
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from helpers import RECURRENT, make
+from torch.testing import assert_close
+from toys import Guess
+
+from metarl.agents import parallel
+
+
+def trial(agent, sampler, count=5):
+    tasks = sampler.draw_tasks(count)
+    return sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 3), tasks
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+@pytest.mark.parametrize(("cell", "count"), [("lstm", 5), ("lstm", 130), ("gru", 5)])
+@pytest.mark.parametrize("discrete", [False, True])
+def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count, discrete):
+    options = {"cell": cell, "chunk_steps": 2, "encoder": [4]}
+    agent, sampler = make(name, Guess(discrete, ends_early=True), **options)
+    tasks, log_probs = sampler.draw_tasks(count), []
+    episodes = sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 3)
+
+    # The policy's own step-by-step path, one task at a time, is the reference.
+    policy = copy.deepcopy(agent.policy)
+    seen, distribution = [], policy.distribution
+    policy.distribution = lambda features: seen.append(distribution(features)) or seen[-1]
+    with torch.no_grad():
+        for task in range(5):
+            state = policy.blank_state(1)
+            for episode, length in enumerate(episodes.length[task].tolist()):
+                for time in range(length):
+                    at = (slice(task, task + 1), slice(episode, episode + 1), time)
+                    _, state = policy.act(episodes.observation[at], state, None)
+                    log_probs.append(seen[-1].log_prob(episodes.action[at]).item())
+                    ended = torch.tensor([[time + 1 == length]])
+                    state = policy.observe(state, episodes.action[at], episodes.reward[at], ended)
+            assert_close(state["memory"][0], episodes.memory["memory"][task])
+
+    chunks, _ = agent.score(agent.trials(episodes, tasks))
+    replayed = chunks["log_prob"][chunks["mask"]][: len(log_probs)]
+    assert_close(replayed, torch.tensor(log_probs))
+    assert agent.descend(chunks, 0.5)["kl"] < 1e-10  # the ratio is 1 before the update
+    assert agent.descend(chunks, 0.5)["kl"] > 1e-10
+
+
+def test_an_episode_s_first_step_sees_the_last_one_s_end():
+    agent, sampler = make("rl2", Guess(discrete=True))
+    episodes, tasks = trial(agent, sampler)
+    inputs = agent.trials(episodes, tasks)["inputs"]  # observation 2, action 2, reward, ...
+    assert not inputs[:, 0, 2:].any()
+    assert torch.equal(inputs[:, 4, 2:4], episodes.action[:, 0, 3])
+    assert torch.equal(inputs[:, 4, 4], episodes.reward[:, 0, 3])
+    assert inputs[0, :, -2].tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0]
+    assert not any(value.any() for value in agent.initial_state(tasks).values())
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_returns_cross_episode_ends_and_stop_at_the_trial_s(name):
+    agent, sampler = make(name, Guess(ends_early=True), gamma=0.5, gae_lambda=1.0)
+    episodes, tasks = trial(agent, sampler, count=20)
+    assert episodes.terminated.any() and not episodes.terminated[:, -1].all()
+    chunks, _ = agent.score(agent.trials(episodes, tasks))
+    # With λ = 1 the critic's target is the plain return, unless something was bootstrapped.
+    targets = agent.normalise_value.restore(chunks["target"])
+    for task in range(20):
+        rewards = episodes.reward[task][episodes.mask[task]].tolist()
+        expected = [
+            sum(reward * 0.5**lag for lag, reward in enumerate(rewards[start:]))
+            for start in range(len(rewards))
+        ]
+        assert targets[task, : len(rewards)].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_reward_in_episode_two_changes_the_advantages_of_episode_one(name):
+    agent, sampler = make(name, Guess())
+    episodes, tasks = trial(agent, sampler)
+    richer = episodes.reward.clone()
+    richer[0, 1, 0] += 5
+    before, after = (
+        copy.deepcopy(agent).score(agent.trials(version, tasks))[0]["advantage"]
+        for version in (episodes, dataclasses.replace(episodes, reward=richer))
+    )
+    assert (after[0, :4] > before[0, :4] + 0.1).all()
+
+
+def test_a2c_gradient_matches_finite_differences_of_its_loss():
+    options = {"max_gradient_norm": 1e9, "entropy_bonus": 0.1, "cell": "gru", "lr": 1e-30}
+    agent, sampler = make("rl2-a2c", Guess(ends_early=True), task_prediction=0.5, **options)
+    chunks, _ = agent.score(agent.trials(*trial(agent, sampler)))
+    chunks = {k: v.double() if v.is_floating_point() else v for k, v in chunks.items()}
+    agent.double().descend(chunks, 0.5)
+    for parameter, gradient in [(p, p.grad.clone()) for p in agent.parameters()]:
+        losses = []
+        for nudge in (1e-6, -2e-6, 1e-6):
+            parameter.data.view(-1)[0] += nudge
+            losses.append(agent.descend(chunks, 0.5)["loss"].item())
+        assert gradient.view(-1)[0] == pytest.approx((losses[0] - losses[1]) / 2e-6, abs=1e-7)
+        assert gradient.any()
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_long_trials_pass_through_the_network_in_bounded_pieces(name, monkeypatch):
+    monkeypatch.setattr(parallel, "CPU_PIECE", 20_000)
+    agent, sampler = make(name, Guess(horizon=500), episodes=10, tasks_per_batch=2, cell="gru")
+    tasks = sampler.draw_tasks(2)
+    episodes = sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 10)
+    sizes = []
+    agent.policy.core.register_forward_pre_hook(lambda _, x: sizes.append(x[0].shape[:2].numel()))
+    agent.update(agent.score(agent.trials(episodes, tasks))[0], 0.5, sampler.rng)
+    assert max(sizes) <= 32 * 50 < episodes.mask[0].sum() == 5000
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_cutting_the_batch_into_pieces_does_not_change_the_gradient(name, monkeypatch):
+    whole, sampler = make(name, Guess(ends_early=True), chunk_steps=3)
+    cut, trials = copy.deepcopy(whole), whole.trials(*trial(whole, sampler, count=80))
+    whole.descend(whole.score(trials)[0], 0.5)
+    monkeypatch.setattr(parallel, "CPU_PIECE", 1)
+    cut.descend(cut.score(trials)[0], 0.5)
+    assert_close([p.grad for p in cut.parameters()], [p.grad for p in whole.parameters()])
+
+
+def test_the_task_s_features_never_reach_the_actor():
+    agent, sampler = make("rl2", Guess(), critic_sees_task=True, task_prediction=1.0)
+    episodes, tasks = trial(agent, sampler)
+    trials = agent.trials(episodes, tasks)
+    told, misled = (
+        copy.deepcopy(agent).score(trials | {"task": task})[0]
+        for task in (tasks.features, tasks.features.roll(1, 0))
+    )
+    assert torch.equal(told["log_prob"], misled["log_prob"])
+    assert not np.allclose(told["advantage"], misled["advantage"])

@@ -1,0 +1,100 @@
+import csv
+import ctypes.util
+import re
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+from helpers import command, started, train_tiny
+from toys import Guess
+
+import metarl
+from metarl.reporting.statistics import band, bootstrap, interquartile_mean
+
+
+def test_report_pools_seeds_and_stands_alone():
+    runs = [train_tiny("rl2", "toys:OneSolvable", f"runs/<b>{seed}", seed=seed) for seed in (0, 1)]
+    train_tiny("rl2", "toys:OneSolvable", "runs/gru", agent_options={"cell": "gru"})
+    metarl.train("thompson", "bandit", out="runs/thompson")
+    metarl.train("random", "toys:Guess", out="runs/two-classes")
+    train_tiny("rl2", Guess(), "runs/object")
+    scores = [metarl.evaluate(run, tasks=40) for run in runs]
+    assert command("report", "runs", runs[0], "--out", "out/page.html")[0] == 0
+
+    rows = {row["agent"]: row for row in csv.DictReader(Path("out/page.csv").open())}
+    assert rows.keys() == {"rl2, cell lstm", "rl2, cell gru", "thompson", "random"}
+    row = rows["rl2, cell lstm"]
+    assert (row["runs"], row["tasks"], row["held_out"]) == ("2", "80", "False")
+    assert float(row["return"]) == pytest.approx(np.mean([score["return"] for score in scores]))
+    assert float(row["return_low"]) < float(row["return"]) < float(row["return_high"])
+    assert float(row["success"]) == pytest.approx(0.05)
+
+    page, images = Path("out/page.html").read_text(), list(Path("out/page-figures").iterdir())
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * len(images)
+    kinds = {image.stem.split("-")[1] for image in images}
+    assert kinds == {"learning", "adaptation", "classes"}
+    assert "runs/&lt;b&gt;0" in page and "runs/<b>" not in page
+    assert "runs/object was trained on a Python object" in page
+
+
+def test_bootstrap_agrees_with_theory_and_sees_differences_between_seeds():
+    scores = np.random.default_rng(0).normal(size=400)
+    estimate = bootstrap([scores])
+    assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * scores.std() / 20, rel=0.1)
+    apart = bootstrap([scores, scores + 10])
+    assert apart.high - apart.low > 9
+    assert interquartile_mean(np.array([-100, 0, 1, 2, 3, 4, 5, 900])) == 2.5
+
+
+def test_curves_are_averaged_where_all_seeds_have_data():
+    steps, mean, low, high = band(
+        [(np.array([0, 10]), np.array([0, 10])), (np.array([2, 20]), np.array([0, 0]))]
+    )
+    assert (steps.tolist(), mean.tolist(), low.tolist(), high.tolist()) == (
+        [2, 10],
+        [1, 5],
+        [0, 0],
+        [2, 10],
+    )
+
+
+def assert_two_moving_halves(file):
+    frames = iio.imread(file).astype(int)
+    left, right = np.split(frames[:, 48:], 2, axis=2)
+    assert min(np.abs(half[0] - half[-1]).max() for half in (left, right)) > 50
+    assert np.abs(left[-1] - right[-1]).max() > 50
+
+
+@pytest.mark.parametrize(
+    ("agent", "tasks", "file"),
+    [("maml-pg", "navigation", "v.gif"), ("thompson", "bandit", "v.mp4")],
+)
+def test_video(agent, tasks, file):
+    run = train_tiny(agent, tasks, task_options={"horizon": 9} if tasks == "navigation" else {})
+    assert command("video", run, "--out", file)[0] == 0
+    assert_two_moving_halves(file)
+    assert command("video", run, "--out", "v.txt")[0] == 2
+
+
+@pytest.mark.parametrize("tasks", ["cheetah-dir", "ml1-push"])
+def test_mujoco_video_without_a_display(tasks, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    with started(
+        "video", train_tiny("random", tasks, task_options={"horizon": 4}), "--out", "v.gif"
+    ) as child:
+        errors = child.communicate()[1]
+    if "libosmesa6" in errors and not ctypes.util.find_library("OSMesa"):
+        pytest.skip("needs the system package libosmesa6")
+    assert child.returncode == 0, errors
+    frames = iio.imread("v.gif")[:, 48:].astype(int)
+    assert frames[0].std() > 20 and np.abs(frames[0] - frames[-1]).max() > 50
+
+
+def test_a_missing_renderer_names_its_package(monkeypatch):
+    from metarl.envs import camera
+
+    monkeypatch.delenv("DISPLAY", raising=False), monkeypatch.delenv("MUJOCO_GL", raising=False)
+    monkeypatch.setitem(camera.sys.modules, "mujoco.osmesa", None)
+    status, _, errors = command("video", train_tiny("random", "cheetah-dir"))
+    assert status == 2 and "libosmesa6" in errors

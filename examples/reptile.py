@@ -1,6 +1,6 @@
 """An algorithm added from outside the package: Reptile (Nichol et al. 2018) on policy gradients.
 
-    metarl train examples.reptile:Reptile navigation --steps 2e6
+    metarl train examples.reptile:Reptile examples.thermostat:Thermostat --steps 1e6
 
 Each task takes a few gradient steps from the initial weights, which then move towards the mean of
 where the tasks ended. Sampling, evaluation, checkpoints and logs come from the framework.

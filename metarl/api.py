@@ -55,7 +55,7 @@ def train(
     setup = resolve(layers, None if isinstance(tasks, str) else _distribution(tasks))
     names = (setup.agent_name, setup.tasks.name or "custom", f"seed{setup.run.seed}")
     run = RunDir.unused(*names) if out is None else RunDir(out)
-    with _sampler(setup, ray) as sampler, run.writing():
+    with open_sampler(setup, ray) as sampler, run.writing():
         run.require_empty()  # again, now that no one else can write there
         run.create(setup.to_layer(), {"problem": sampler.problem.to_json()})
         _train(setup, sampler, run, local=ray is None)
@@ -81,7 +81,7 @@ def resume(
             if steps != directory.config().get("steps") and (setup.run.steps or 0) <= done:
                 raise UsageError(f"steps is the new total, and the run has already taken {done:,}")
         here = replace(setup, run=_on_this_machine(setup.run, workers, device))
-        with _sampler(here, ray) as sampler:
+        with open_sampler(here, ray) as sampler:
             directory.write_config(setup.to_layer())
             _train(here, sampler, directory, local=ray is None)
     return directory.path
@@ -121,7 +121,7 @@ def evaluate(
     weights.restore(agent)
     stages = stages or agent.stages
 
-    with _sampler(setup, ray) as sampler:
+    with open_sampler(setup, ray) as sampler:
         sampler.seed(seed, "evaluation")
         drawn = sampler.draw_tasks(count or _default_count(setup, split), split)
         scores = score_tasks(agent, sampler, drawn, stages, deterministic)
@@ -180,7 +180,7 @@ def _on_this_machine(options: RunOptions, workers: int | None, device: str | Non
 
 
 @contextmanager
-def _sampler(setup: Setup, ray: str | None) -> Iterator[Sampler]:
+def open_sampler(setup: Setup, ray: str | None = None) -> Iterator[Sampler]:
     """A sampler with its workers running, and the agent on its device."""
     options = setup.run
     setup.agent.to(pick_device(options.device))

@@ -45,8 +45,8 @@ LEARNING = {
     "rl2-a2c": {"tasks_per_batch": 16, "episodes": 2, "lr": 0.02},
     "oracle": {"tasks_per_batch": 64, "lr": 0.02},
 }
-LEARNING["maml-pg"] |= {"lr": 0.1}
-LEARNING["promp"] |= {"lr": 0.03}
+LEARNING["maml-pg"] |= {"lr": 0.04, "tasks_per_batch": 4}
+LEARNING["promp"] |= {"lr": 0.01, "tasks_per_batch": 4}
 
 
 def learn(agent, tasks, steps=None, **options):
@@ -60,7 +60,8 @@ def learn(agent, tasks, steps=None, **options):
 @pytest.mark.parametrize("discrete", [False, True])
 def test_each_agent_learns_what_needs_adaptation(agent, discrete):
     # The inner rate is too small to help an untrained policy, so the outer step has to learn.
-    result = learn(agent, Guess(discrete))
+    options = {"activation": "relu"} if discrete and agent in MAML else {}
+    result = learn(agent, Guess(discrete), **options)
     assert abs(result["random"]["return"]) < 0.4
     assert result["return"] > 2  # of a possible 4
 
@@ -86,7 +87,7 @@ def test_rl2_without_memory_or_last_outcome_falls_to_chance(monkeypatch):
 
 
 def test_multitask_cannot_know_the_task_until_it_is_fine_tuned():
-    result = learn("multitask", Guess(), tasks_per_batch=64, episodes=20, inner_lr=0.3, lr=1e-4)
+    result = learn("multitask", Guess(), 3000, tasks_per_batch=64, episodes=20, inner_lr=2.0)
     assert abs(result["curve"][0]["return"]) < 0.4
     assert result["return"] > 1.5
 

@@ -37,10 +37,11 @@ def test_thermostat_is_learned_and_its_loaded_agent_adapts_by_hand():
 
 def test_an_algorithm_from_outside_the_package_learns():
     def score(steps):
-        run = metarl.train("examples.reptile:Reptile", "navigation", steps=steps, validations=0)
-        return metarl.evaluate(run, tasks=20)["return"]
+        tasks = "examples.thermostat:Thermostat"
+        run = metarl.train("examples.reptile:Reptile", tasks, steps=steps, validations=0)
+        return metarl.evaluate(run, tasks=100)["return"]
 
-    assert score(600_000) > score(1) + 3
+    assert score(300_000) > score(1) + 1.5
     assert len((ROOT / "examples/reptile.py").read_text().splitlines()) <= 80
 
 

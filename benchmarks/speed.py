@@ -1,0 +1,125 @@
+"""Our speed beside the peers', in one run. Use a quiet Linux machine.
+
+    make peers
+    python benchmarks/speed.py [--only rollouts maml] [--repeats 3]
+
+Each peer tries its settings once, and is then timed at its best. Repeats of ours and theirs
+alternate, so that a slow spell of the machine falls on both.
+"""
+
+import argparse
+from statistics import median
+
+from measure import HERE, measure, ours, table
+
+PEERS = {
+    "Gymnasium, cheetah": [f"gymnasium_vector HalfCheetah-v5 {s}" for s in ("sync 16", "async 8")],
+    "Meta-World": ["metaworld_vector sync", "metaworld_vector async"],
+    "EnvPool, ML10": ["envpool_ml10 8 8", "envpool_ml10 8 4"],
+    "sb3-contrib": ["recurrent_ppo 1", "recurrent_ppo 2"],
+    "physics, cheetah": ["physics half_cheetah.xml 5 200"],
+    "physics, ant": ["physics ant.xml 5 60"],
+    "physics, walker": ["physics walker2d_v5.xml 4 20"],
+} | {
+    f"EnvPool, {body}": [f"envpool_one {name} {sizes}" for sizes in ("16 8", "64 64", "64 32")]
+    for body, name in [("cheetah", "HalfCheetah-v5"), ("ant", "Ant-v5"), ("walker", "Walker2d-v5")]
+}
+
+
+def maml(tasks, episodes, width=64, **more):
+    return {"tasks_per_batch": tasks, "episodes": episodes, "hidden": [width] * 2, **more}
+
+
+def maml_rows(name, tasks, agent, targets, /, **settings):
+    """With the default subsampled Fisher matrix, and with the whole one."""
+    return {
+        name: (ours("training", "maml-trpo", tasks, agent=agent, **settings), targets),
+        f"{name}-whole-fisher": (
+            ours("training", "maml-trpo", tasks, agent=agent | {"fisher_samples": 0}, **settings),
+            dict.fromkeys(targets),
+        ),
+    }
+
+
+def rollouts(tasks, agent):
+    # Noise of 0.58 is that of the uniformly random actions that the peers are given.
+    return ours("rollouts", "maml-trpo", tasks, agent=agent | {"action_scale": 0.58})
+
+
+LARGE_RL2 = {"tasks_per_batch": 20, "episodes": 10, "cell": "gru", "memory": 256, "epochs": 10}
+LARGE_RL2 |= {"encoder": [256, 256], "hidden": [], "chunk_steps": 250, "minibatch_steps": 25_000}
+BANDIT = {"tasks_per_batch": 512, "memory": 48, "hidden": [], "epochs": 1, "chunk_steps": 100}
+BANDIT |= {"minibatch_steps": 12_800, "critic_sees_task": False}
+
+# Our command, and the target ratio to each peer.
+WORK = {
+    "cheetah-rollouts": (
+        rollouts("cheetah-dir", maml(20, 20)),
+        {"Gymnasium, cheetah": 2.5, "EnvPool, cheetah": 1.25, "physics, cheetah": None},
+    ),
+    "ant-rollouts": (rollouts("ant-dir", maml(20, 20)), {"EnvPool, ant": 1, "physics, ant": None}),
+    "walker-rollouts": (
+        rollouts("walker-params", maml(40, 20)),
+        {"EnvPool, walker": 1, "physics, walker": None},
+    ),
+    "ml10-rollouts": (rollouts("ml10", maml(20, 10)), {"Meta-World": 4.5, "EnvPool, ML10": 1}),
+    **maml_rows(
+        "cheetah-maml",
+        "cheetah-dir",
+        maml(40, 20),
+        {"Gymnasium, cheetah": 2},
+        tasks={"horizon": 100},
+    ),
+    **maml_rows("navigation-maml", "navigation", maml(20, 20), {"Gymnasium, cheetah": 12}),
+    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), {"Meta-World": 2.2}),
+    "ml10-rl2": (ours("training", "rl2", "ml10", agent=LARGE_RL2), {"Meta-World": 1}),
+    "ml10-rl2-preset": (ours("training", "rl2", "ml10"), {"Meta-World": 3}),
+    "bandit-rl2": (
+        ours("training", "rl2", "bandit", agent=BANDIT, tasks={"pulls": 100}, jobs=2),
+        {"sb3-contrib": 6},
+    ),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", default=[""], help="rows whose names end so")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peers", default=HERE.parent / ".venv-peers/bin/python")
+    arguments = parser.parse_args()
+    work = {name: row for name, row in WORK.items() if name.endswith(tuple(arguments.only))}
+
+    def peer(setting):
+        return [arguments.peers, HERE / "speed_peers.py", *setting.split()]
+
+    commands, samples = {}, {}
+    for name in dict.fromkeys(name for _, targets in work.values() for name in targets):
+        tried = {setting: measure(peer(setting)) for setting in PEERS[name]}
+        best = max(tried, key=lambda setting: tried[setting]["speed"])
+        commands[name], samples[name] = peer(best), [tried[best]]
+    commands = {name: command for name, (command, _) in work.items()} | commands
+    for repeat in range(1, arguments.repeats + 1):
+        for name, command in commands.items():
+            # The whole Fisher matrix is slow, and has no target.
+            if len(samples.setdefault(name, [])) < (1 if "whole" in name else repeat):
+                samples[name].append(measure(command))
+
+    def speed(name):
+        return median(sample["speed"] for sample in samples[name])
+
+    def cells(name):
+        return [name, f"{speed(name):,.0f}", f"{max(s['memory'] for s in samples[name]):.1f}"]
+
+    rows = []
+    for name, (_, targets) in work.items():
+        for other, target in targets.items():
+            ratio = speed(name) / speed(other)
+            verdict = f"{target}×, {'met' if ratio >= target else 'missed'}" if target else ""
+            rows.append([*cells(name), *cells(other), f"{ratio:.2f}×", verdict])
+    print(table(["Work", "Steps/s", "GB", "Peer", "Steps/s", "GB", "Ratio", "Target"], rows))
+
+
+if __name__ == "__main__":
+    main()

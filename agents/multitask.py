@@ -52,7 +52,10 @@ class Multitask(GradientAgent[MultitaskConfig]):
             if not problem.feature_size:
                 raise UsageError("oracle needs tasks with features: numbers that describe a task")
             self.task_input = nn.Linear(problem.feature_size, self.weights["bias0"].shape[1], False)
-        self.critic = Mlp([problem.observation_size + problem.feature_size + 1, *config.hidden, 1])
+        self.critic = Mlp(
+            [problem.observation_size + problem.feature_size + 1, *config.hidden, 1],
+            output_gain=0.01,
+        )
         self.normalise_task = Normaliser(problem.feature_size)
         self.normalise_value = Normaliser(1)
         self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)

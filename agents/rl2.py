@@ -69,11 +69,11 @@ class RecurrentAgent(Agent[ConfigT]):
             problem, config.cell, config.memory, config.encoder, config.hidden, config.action_scale
         )
         told = 1 + config.critic_sees_task * problem.feature_size  # and the trial's elapsed share
-        self.critic = Mlp([self.policy.feature_size + told, *config.hidden, 1])
+        self.critic = Mlp([self.policy.feature_size + told, *config.hidden, 1], output_gain=0.01)
         if config.task_prediction:
             self.predictor = Mlp([config.memory, *config.hidden[:1], problem.feature_size])
         self.normalise_task = Normaliser(problem.feature_size * self.uses_task)
-        self.normalise_value = Normaliser(1)
+        self.reward_rate = Normaliser(1)
         self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
         self.stages = config.episodes
 
@@ -132,11 +132,16 @@ class RecurrentAgent(Agent[ConfigT]):
         """Chunks with their advantages and starting memories, and the explained variance."""
         config, mask = self.config, trials["mask"]
         count, length = mask.shape
-        elapsed = torch.arange(length, device=mask.device) / (self.stages * self.problem.horizon)
+        longest = self.stages * self.problem.horizon
+        time = torch.arange(length, device=mask.device)
+        # The critic predicts a reward per step, which the discounted steps left turn into a value.
+        powers = config.gamma ** torch.arange(longest, device=mask.device)
+        steps_left = powers.cumsum(0).flip(0)[:length]
         steps = {
             "inputs": self.policy.normalise(trials["inputs"]),
             "action": trials["action"],
-            "elapsed": elapsed.expand(count, length).unsqueeze(-1),
+            "elapsed": (time / longest).expand(count, length).unsqueeze(-1),
+            "reach": (steps_left / steps_left[0]).expand(count, length),
             "mask": mask,
         }
         if self.uses_task:
@@ -148,15 +153,15 @@ class RecurrentAgent(Agent[ConfigT]):
 
         # Nothing follows a trial's last step, whether its episode terminated or ran out of time.
         discount = config.gamma * pad(mask[:, 1:], (0, 1))
-        self.normalise_value.update(
-            returns.discounted_sum(trials["reward"], discount).unsqueeze(-1), mask
-        )
-        value = self.normalise_value.restore(chunks.pop("value").flatten(1)[:, :length])
+        rate = returns.discounted_sum(trials["reward"], discount) / steps_left
+        self.reward_rate.update(rate.unsqueeze(-1), mask)
+        usual, unit = steps_left * self.reward_rate.shift, steps_left[0] * self.reward_rate.scale
+        value = usual + unit * chunks.pop("value").flatten(1)[:, :length]
         advantage = returns.advantages(
             trials["reward"], pad(value, (0, 1)), discount, mask, config.gae_lambda
         )
         chunks["advantage"] = _cut(returns.standardise(advantage, mask), span)
-        chunks["target"] = _cut(self.normalise_value(value + advantage), span)
+        chunks["target"] = _cut((value + advantage - usual) / unit, span)
         explained = returns.explained_variance(advantage, value + advantage, mask)
         return {name: tensor.flatten(0, 1) for name, tensor in chunks.items()}, explained
 
@@ -188,7 +193,7 @@ class RecurrentAgent(Agent[ConfigT]):
     def value(self, features: Tensor, chunks: Batch) -> Tensor:
         told = [chunks["elapsed"], *([chunks["task"]] if self.config.critic_sees_task else [])]
         value: Tensor = self.critic(torch.cat([features, *told], dim=-1))
-        return value.squeeze(-1)
+        return value.squeeze(-1) * chunks["reach"]
 
     def descend(self, chunks: Batch, progress: float) -> dict[str, Tensor]:
         """One Adam step on these chunks."""

@@ -16,7 +16,7 @@ from .optimisation import AnnealedAdam
 
 @dataclass(frozen=True)
 class MamlPgConfig(MamlConfig):
-    lr: Positive = option(3e-3, "Adam's rate, annealed to zero")
+    lr: Positive = option(1e-2, "Adam's rate, annealed to zero")
     max_gradient_norm: Positive = option(1.0, "longer gradients are scaled down to this")
 
 

@@ -48,7 +48,7 @@ class MlpPolicy(Policy):
         x = normalised
         for index in range(self.depth + 1):
             weight, bias = weights[f"weight{index}"], weights[f"bias{index}"]
-            x = torch.baddbmm(bias, x, weight) if weight.dim() == 3 else x @ weight + bias
+            x = (x @ weight).add_(bias) if weight.dim() == bias.dim() else x @ weight + bias
             if index < self.depth:
                 x = activate_(x, self.activation)
         return from_output(x, weights.get("log_std"), self.action_scale)

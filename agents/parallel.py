@@ -19,7 +19,7 @@ from metarl.hardware import usable_cores
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
-CPU_PIECE = 1_000_000  # activations
+CPU_PIECE = 600_000  # activations
 GPU_PIECE = 400_000_000
 
 

@@ -30,7 +30,7 @@ from .returns import clipped_objective, sampled_kl
 
 @dataclass(frozen=True)
 class PrompConfig(MamlConfig):
-    lr: Positive = option(1e-3, "Adam's rate, annealed to zero")
+    lr: Positive = option(3e-3, "Adam's rate, annealed to zero")
     max_gradient_norm: Positive = option(1.0, "longer gradients are scaled down to this")
     epochs: Count = option(5, "Adam steps on each meta-batch")
     clip: Positive = option(0.3, "ε of the clipped objective")

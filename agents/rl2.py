@@ -36,10 +36,10 @@ class RecurrentConfig(ppo.ActorCriticConfig):
     cell: Cell = option("lstm", "the recurrent cell")
     memory: Width = option(64, "its width")
     encoder: Widths = option((), "widths of layers before it")
-    hidden: Widths = option((128, 128), "widths of the actor's and the critic's layers after it")
+    hidden: Widths = option((64, 64), "widths of the actor's and the critic's layers after it")
     action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
     chunk_steps: Count = option(50, "how many steps back gradients flow through memory")
-    gamma: Fraction = option(0.99, "discount")
+    gamma: Fraction = option(0.97, "discount")
     gae_lambda: Fraction = option(0.9, "λ of the advantage estimate")
     critic_sees_task: bool = option(False, "give the critic, never the actor, the task's features")
     task_prediction: NonNegative = option(0.0, "weight of an extra output that predicts them")
@@ -82,7 +82,7 @@ class RecurrentAgent(Agent[ConfigT]):
         trial = 2 * problem.horizon
         options: dict[str, Any] = {"tasks_per_batch": min(max(12_800 // trial, 16), 256)}
         if problem.discrete:
-            options |= {"entropy_bonus": 0.02, "hidden": (64,), "lr": 3e-3}
+            options |= {"entropy_bonus": 0.03, "hidden": (64,), "lr": 3e-3, "value_weight": 5.0}
         if "bandit" in problem.kind:  # one episode holds all the pulls
             options |= {"episodes": 1, "gamma": 1.0}
         return options

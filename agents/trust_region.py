@@ -64,7 +64,8 @@ def line_search(
     attempts: int,
 ) -> dict[str, float]:
     """Shrink `step` until `measure` gives a gain > 0 and a KL ≤ `max_kl`, or else take none."""
-    start, fraction = flatten(parameters).detach(), 1.0
+    # A step aimed at the very edge of the region usually overshoots, and costs a second attempt.
+    start, fraction = flatten(parameters).detach(), 0.85
 
     def move_to(vector: Tensor) -> None:
         for parameter, value in zip(parameters, unflatten(vector, parameters), strict=True):

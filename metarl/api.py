@@ -16,7 +16,7 @@ from .config import RunOptions, Setup, build_agent, read_layer, resolve
 from .errors import RunError, UsageError
 from .evaluation import score_tasks
 from .experiment import RlExperiment
-from .hardware import one_torch_thread, pick_device, usable_cores
+from .hardware import keep_freed_memory, one_torch_thread, pick_device, usable_cores
 from .loop import Loop
 from .options import Count, Natural, build, convert, option_values
 from .pools import Pool, RayPool, WorkerPool
@@ -183,6 +183,7 @@ def _on_this_machine(options: RunOptions, workers: int | None, device: str | Non
 def open_sampler(setup: Setup, ray: str | None = None) -> Iterator[Sampler]:
     """A sampler with its workers running, and the agent on its device."""
     options = setup.run
+    keep_freed_memory()
     setup.agent.to(pick_device(options.device))
     with closing(_pool(options, ray)) as pool, one_torch_thread():
         yield Sampler(setup.tasks, pool, options.jobs)

@@ -1,5 +1,7 @@
 """Cores, threads and devices."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -26,6 +28,16 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large freed blocks to the system, and each tensor then faults its pages in
+    anew. That costs a fifth of a MAML update. This keeps up to 256 MB for reuse."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 256 << 20)
+        mallopt(mmap_threshold, 32 << 20)
 
 
 def pick_device(name: DeviceName) -> torch.device:

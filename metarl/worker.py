@@ -23,8 +23,11 @@ def main() -> None:
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
 
-    from .transport import dumps, serve  # slow, so only once the parent is being watched
+    # Slow to import, so only once the parent is being watched.
+    from .hardware import keep_freed_memory
+    from .transport import dumps, serve
 
+    keep_freed_memory()
     while True:
         results.write(dumps(serve(inbox.get())))
         results.flush()

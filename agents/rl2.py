@@ -188,7 +188,7 @@ class RecurrentAgent(Agent[ConfigT]):
         config = self.config
         width = 4 * config.memory + sum(config.encoder) + 2 * sum(config.hidden)
         # A recurrent step is slow on few rows, so a piece keeps some even if it outgrows the cache.
-        return parallel.pieces(rows, span * width, self.device, cpu_rows=32)
+        return parallel.pieces(rows, span * width, self.device, cpu_rows=64)
 
     def value(self, features: Tensor, chunks: Batch) -> Tensor:
         told = [chunks["elapsed"], *([chunks["task"]] if self.config.critic_sees_task else [])]

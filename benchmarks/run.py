@@ -4,7 +4,8 @@
     python benchmarks/run.py spine --seeds 0 1 2
 
 Runs go under --runs, where an interrupted one resumes and a finished one is only scored again.
-The table is printed, and saved with the scores and curves as --out/SET.md and SET.json.
+The table is printed, and saved there as SET.md. --publish also puts it in docs/results.md, and the
+scores and curves in benchmarks/results/SET.json.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from measure import table
+from measure import HERE, table
 
 import metarl
 from metarl.history import read_history
@@ -27,7 +28,7 @@ class Pair:
     test_tasks: int
     target: str = ""
     settings: dict = field(default_factory=dict)  # for metarl.train; none means the preset
-    stages: int | None = None
+    split: str = "test"  # a comparison that decides a default uses validation tasks
 
     @property
     def name(self):
@@ -41,8 +42,18 @@ class Pair:
         return " ".join(words)
 
 
-def agent_with(**options):
-    return {"agent_options": options}
+def compared(agent, tasks, count, steps, option, values, **settings):
+    return [
+        Pair(
+            agent,
+            tasks,
+            count,
+            "",
+            {"steps": steps, "agent_options": {option: value}, **settings},
+            "validation",
+        )
+        for value in values
+    ]
 
 
 PULLS_100 = {"task_options": {"pulls": 100}}
@@ -62,6 +73,14 @@ SETS = {
         Pair(agent, "bandit", 100_000, known, PULLS_100)
         for agent, known in zip(REFERENCES, ["78.5", "75.1", "", "50"], strict=True)
     ],
+    "fisher": [
+        *compared("maml-trpo", "navigation", 400, 3_000_000, "fisher_samples", [100, 0]),
+        *compared("maml-trpo", "cheetah-dir", 10, 1_500_000, "fisher_samples", [200, 0]),
+    ],
+    "task-prediction": [
+        *compared("rl2", "bandit", 20_000, 5_000_000, "task_prediction", [0, 1], **PULLS_100),
+        *compared("rl2", "cheetah-vel", 100, 1_000_000, "task_prediction", [0, 1]),
+    ],
 }
 
 
@@ -71,7 +90,7 @@ def score(pair, seed, runs):
         metarl.resume(run)
     else:
         metarl.train(pair.agent, pair.tasks, out=run, seed=seed, **pair.settings)
-    result = metarl.evaluate(run, tasks=pair.test_tasks, stages=pair.stages)
+    result = metarl.evaluate(run, tasks=pair.test_tasks, split=pair.split)
     end = RunDir(run).load("latest").position
     validation = [
         [row["steps"], row["validation/return_after"]]
@@ -109,17 +128,20 @@ def main():
     parser.add_argument("set", choices=SETS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--runs", type=Path, default="runs/benchmarks")
-    parser.add_argument("--out", type=Path, default="runs/results")
+    parser.add_argument("--publish", action="store_true")
     arguments = parser.parse_args()
 
     pairs = SETS[arguments.set]
     scores = {p.name: [score(p, seed, arguments.runs) for seed in arguments.seeds] for p in pairs}
-    header = ["Pair", "Steps", "Minutes", "Before", "Test return", "Seeds", "Success", "Random"]
+    header = ["Pair", "Steps", "Minutes", "Before", "Return", "Seeds", "Success", "Random"]
     text = table([*header, "Compare"], [row(pair, scores[pair.name]) for pair in pairs])
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    (arguments.out / f"{arguments.set}.md").write_text(text, "utf-8")
-    (arguments.out / f"{arguments.set}.json").write_text(json.dumps(scores) + "\n")
+    (arguments.runs / f"{arguments.set}.md").write_text(text, "utf-8")
     print(text)
+    if arguments.publish:
+        (HERE / "results" / f"{arguments.set}.json").write_text(json.dumps(scores) + "\n")
+        page, mark = HERE.parent / "docs/results.md", f"<!-- {arguments.set} -->\n"
+        before, _, after = page.read_text("utf-8").split(mark)
+        page.write_text(f"{before}{mark}\n{text}\n{mark}{after}", "utf-8")
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ import metarl
 from metarl.config import resolve
 from metarl.experiment import RlExperiment
 from metarl.hardware import one_torch_thread, usable_cores
-from metarl.pools import WorkerPool
 from metarl.history import read_history
+from metarl.pools import WorkerPool
 
 METARL = [sys.executable, "-m", "metarl"]
 

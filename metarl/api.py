@@ -1,9 +1,9 @@
 """`train`, `resume` and `evaluate`: the Python twins of the commands."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,13 @@ import msgspec
 from . import registry
 from .agent import Agent
 from .checkpoint import Checkpoint, Position
-from .config import RunOptions, Setup, build_agent, read_layer, resolve
+from .config import AN_OBJECT, RunOptions, Setup, build_agent, merge, read_layer, resolve
 from .errors import RunError, UsageError
 from .evaluation import score_tasks
 from .experiment import RlExperiment
 from .hardware import keep_freed_memory, one_torch_thread, pick_device, usable_cores
 from .loop import Loop
-from .options import Count, Natural, build, convert, option_values
+from .options import Count, Natural, convert
 from .pools import Pool, RayPool, WorkerPool
 from .run_dir import PathLike, RunDir, Which
 from .sampler import Sampler
@@ -75,15 +75,22 @@ def resume(
     """Continue a run. `steps` or `minutes` is its new total budget."""
     directory = RunDir.open(run)
     with directory.writing():
-        setup = stored_setup(directory, tasks, steps=steps, minutes=minutes)
-        if steps is not None and directory.checkpoint_file("latest").exists():
-            done = directory.load("latest").position.steps
-            if steps != directory.config().get("steps") and (setup.run.steps or 0) <= done:
+        budget = {"steps": steps, "minutes": minutes}
+        setup = stored_setup(directory, tasks, **budget, workers=workers, device=device)
+        config = directory.config()
+        if not _on_its_own_tasks(setup, directory):
+            raise UsageError(f"these tasks are not the run's own, which are {config['tasks']}")
+        if directory.checkpoint_file("latest").exists():
+            latest = directory.load("latest")
+            latest.restore(setup.agent)  # so that a misfit is found before anything is written
+            done = latest.position.steps
+            if setup.run.steps != config.get("steps") and (setup.run.steps or math.inf) <= done:
                 raise UsageError(f"steps is the new total, and the run has already taken {done:,}")
-        here = replace(setup, run=_on_this_machine(setup.run, workers, device))
-        with open_sampler(here, ray) as sampler:
-            directory.write_config(setup.to_layer())
-            _train(here, sampler, directory, local=ray is None)
+        with open_sampler(setup, ray) as sampler:
+            if steps is not None or minutes is not None:
+                new = {key: getattr(setup.run, key) for key in budget if budget[key] is not None}
+                directory.write_config(new | {k: v for k, v in config.items() if k not in budget})
+            _train(setup, sampler, directory, local=ray is None)
     return directory.path
 
 
@@ -115,8 +122,7 @@ def evaluate(
     split, seed = convert("split", split, Split), convert("seed", seed, Natural)
     directory = RunDir.open(run)
     weights = directory.load(checkpoint)
-    setup = stored_setup(directory, tasks)
-    setup = replace(setup, run=_on_this_machine(setup.run, workers, device))
+    setup = stored_setup(directory, tasks, workers=workers, device=device)
     agent, distribution = setup.agent, setup.tasks
     weights.restore(agent)
     stages = stages or agent.stages
@@ -149,16 +155,23 @@ def evaluate(
         "return": scores.returns.tolist(),
         "success": scores.success.tolist(),
     }
-    full: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(result | {"per_task": by_task}))
+    full = _as_json(result | {"per_task": by_task})
     try:
-        directory.save_evaluation(full)
+        if _on_its_own_tasks(setup, directory):  # reports take what is stored for the run's score
+            directory.save_evaluation(full)
     except RunError as error:
         log.warning(f"The scores were not saved: {error}")
     return full if per_task else {key: full[key] for key in result}
 
 
 def stored_setup(run: RunDir, tasks: TaskDistribution | None, **changes: Any) -> Setup:
-    setup = resolve([run.config(), changes], _distribution(tasks), stored=True)
+    """The run as it was set up. `tasks`, if given, replace its own, options and all."""
+    config = run.config()
+    if tasks is not None:
+        config.pop("tasks", None)
+    if config.get("device") == "cuda":
+        config["device"] = "auto"  # the run may have moved to a machine without a GPU
+    setup = resolve([config, changes], _distribution(tasks), stored=True)
     then, now = run.problem(), setup.agent.problem
     for part in ("observation_space", "action_space"):
         if (before := getattr(then, part)) != (after := getattr(now, part)):
@@ -172,11 +185,17 @@ def _distribution(tasks: Any) -> TaskDistribution | None:
     return tasks
 
 
-def _on_this_machine(options: RunOptions, workers: int | None, device: str | None) -> RunOptions:
-    """Where a run was trained says nothing of where it is used."""
-    return build(
-        RunOptions, option_values(options) | {"workers": workers, "device": device or "auto"}
-    )
+def _on_its_own_tasks(setup: Setup, run: RunDir) -> bool:
+    """For a run trained on an object, that has to be taken on trust."""
+    own, given = merge([run.config()])["tasks"], _as_json(setup.to_layer()["tasks"])
+    if given["name"] == AN_OBJECT and ":" in own["name"]:
+        return True  # presumably the very object that the run names
+    return bool(own["name"] == AN_OBJECT or own.items() <= given.items())
+
+
+def _as_json(value: Any) -> dict[str, Any]:
+    """With lists for tuples, and None for NaN."""
+    return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])
 
 
 @contextmanager

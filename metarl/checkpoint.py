@@ -20,6 +20,7 @@ class Position:
     iteration: int = 0
     steps: int = 0
     seconds: float = 0.0
+    validation_seconds: float = 0.0  # of the latest one
     history_rows: int = 0
     unlogged: dict[str, tuple[float, int]] = field(default_factory=dict)  # sums and counts
     best_score: list[float] | None = None

@@ -50,13 +50,19 @@ class Setup:
         """The complete config.toml."""
         task_options = option_values(self.tasks) if self.tasks.name else {}
         return _stated(option_values(self.run)) | {
-            "agent": {"name": self.agent_name} | _stated(option_values(self.agent.config)),
-            "tasks": {"name": self.tasks.name or AN_OBJECT} | _stated(task_options),
+            "agent": {"name": self.agent_name} | _storable(option_values(self.agent.config)),
+            "tasks": {"name": self.tasks.name or AN_OBJECT} | _storable(task_options),
         }
 
 
 def _stated(values: Layer) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
+
+
+def _storable(values: Layer) -> dict[str, Any]:
+    """Options of other types cannot be set from a file, so they stay with their code."""
+    plain = (str, int, float, list, tuple, dict)
+    return {key: value for key, value in values.items() if isinstance(value, plain)}
 
 
 def read_layer(path: Path) -> dict[str, Any]:

@@ -161,4 +161,4 @@ def _encode(frames: list[Array], suffix: str) -> bytes:
     rate = min(max(len(frames) / 5, 3), 20)
     frames = frames + frames[-1:] * round(rate)  # hold the outcome for a second
     settings: Any = {"duration": 1000 / rate, "loop": 0} if suffix == ".gif" else {"fps": rate}
-    return iio.imwrite("<bytes>", np.stack(frames), extension=suffix, **settings)
+    return bytes(iio.imwrite("<bytes>", np.stack(frames), extension=suffix, **settings))

@@ -1,16 +1,16 @@
 """A task distribution over any Gymnasium environment."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any, Self
+from typing import Any
 
 import gymnasium
 import numpy as np
 from numpy.random import Generator
 
 from . import spaces
-from .errors import UsageError, unknown
+from .errors import UsageError
 from .options import Count, Natural, convert
 from .spaces import Array
 from .tasks import BatchEnv, Step, Task, TaskDistribution
@@ -59,13 +59,6 @@ class GymTasks(TaskDistribution):
 
     def group(self, task: Task) -> str:
         return str(self._group(task)) if self._group else ""
-
-    def with_options(self, options: Mapping[str, Any]) -> Self:
-        if strangers := options.keys() - {"seed"}:
-            raise unknown("option", min(strangers), ["seed"], "tasks.")
-        changed = copy.copy(self)
-        changed.seed = convert("tasks.seed", options.get("seed", self.seed), Natural)
-        return changed
 
     def _make_like_the_first(self, task: Task) -> Env:
         env = self._make(copy.deepcopy(task))

@@ -51,13 +51,12 @@ class Loop:
         else:
             self.good = Checkpoint.of(experiment.learner, Position())
             run.save("latest", self.good)
-        self.validation_seconds = 0.0
 
     def progress(self, position: Position) -> float:
         steps, minutes = self.options.steps, self.options.minutes
         by_steps = position.steps / steps if steps else 0.0
         # Leave time for the last validation.
-        seconds = position.seconds + self.validation_seconds
+        seconds = position.seconds + position.validation_seconds
         return min(max(by_steps, seconds / (60 * minutes) if minutes else 0.0), 1.0)
 
     def train(self) -> None:
@@ -114,9 +113,9 @@ class Loop:
         if validating:
             start = time.monotonic()
             score, validation = self.experiment.validate()
-            self.validation_seconds = time.monotonic() - start
-            metrics |= validation | {"time/validation_seconds": self.validation_seconds}
-            position = replace(position, seconds=position.seconds + self.validation_seconds)
+            took = time.monotonic() - start
+            metrics |= validation | {"time/validation_seconds": took}
+            position = replace(position, seconds=position.seconds + took, validation_seconds=took)
             if position.best_score is None or score >= position.best_score:
                 position = replace(position, best_score=score)
                 self.run.save("best", Checkpoint.of(self.experiment.learner, position))

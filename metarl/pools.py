@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import queue
+import socket
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ class WorkerPool(Pool):
 
     def _start(self) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(
-            [sys.executable, "-m", "metarl.worker"],
+            [sys.executable, "-P", "-u", "-m", "metarl.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -100,6 +101,13 @@ class WorkerPool(Pool):
             self.idle.put(process)
 
 
+def _require_listener(address: str) -> None:
+    """Ray itself retries a dead address for minutes."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if host and port.isdigit():
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+
+
 class RayPool(Pool):
     """Jobs as Ray tasks. Ray runs a lost node's jobs again on the others."""
 
@@ -112,8 +120,9 @@ class RayPool(Pool):
         self.connected_here = not ray.is_initialized()
         if self.connected_here:
             try:
+                _require_listener(address)
                 ray.init(address, logging_level="ERROR")
-            except (ConnectionError, ValueError) as error:
+            except (OSError, ValueError) as error:
                 raise UsageError(f"no Ray cluster answers at {address!r}: {error}") from None
         self.serve = self.ray.remote(num_cpus=1, max_retries=ATTEMPTS)(serve)
 

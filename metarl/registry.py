@@ -99,13 +99,12 @@ def agent_class(name: str) -> type["Agent[Any]"]:
 def make_tasks(name: str, /, **options: Any) -> "TaskDistribution":
     """The task distribution with this registry name or `module:attribute`."""
     found = _resolve(name, "task distribution", TASKS, "metarl.envs")
-    from .options import build
     from .tasks import TaskDistribution
 
     if isinstance(found, TaskDistribution):
         tasks = found.with_options(options)
     elif isinstance(found, type) and issubclass(found, TaskDistribution):
-        tasks = build(found, options, "tasks.")
+        tasks = found.from_options(options)
     else:
         raise UsageError(f"{name} is not a metarl.TaskDistribution or a metarl.GymTasks")
     tasks.name = name

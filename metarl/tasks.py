@@ -109,13 +109,24 @@ class TaskDistribution(Shape, ABC):
 
         return GymView(self, task)
 
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Self:
+        """The seed is set afterwards, since a subclass with its own `__init__` may not take it."""
+        tasks = build(
+            cls, {key: value for key, value in options.items() if key != "seed"}, "tasks."
+        )
+        tasks.seed = convert("tasks.seed", options.get("seed", tasks.seed), Natural)
+        return tasks
+
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """A copy with some options changed."""
-        current = option_values(self)
-        if options.items() <= current.items():
-            return copy.copy(self)
-        changed = build(type(self), current | dict(options), "tasks.")
-        changed.name = self.name
+        merged = option_values(self) | dict(options)
+        if all(getattr(self, key, None) == options[key] for key in options.keys() - {"seed"}):
+            changed = copy.copy(self)
+            changed.seed = convert("tasks.seed", merged["seed"], Natural)
+        else:
+            changed = self.from_options(merged)
+            changed.name = self.name
         return changed
 
     def __repr__(self) -> str:

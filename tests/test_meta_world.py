@@ -57,7 +57,8 @@ def test_whole_episodes_match_the_official_environment(name):
             episodes.append(official_episode(env, choose))
     observations, actions, outcomes = (np.stack(part, 1) for part in zip(*episodes, strict=True))
     env.set_task(official_task(first, shows_goal=False))
-    hidden = official_episode(env, lambda _, replay=iter(actions[:, 0]): next(replay))
+    replay = iter(actions[:, 0])
+    hidden = official_episode(env, lambda _: next(replay))
 
     def compare(batch, observations, actions, outcomes):
         np.testing.assert_allclose(batch.reset(), observations[0], rtol=0, atol=1e-9)

@@ -1,8 +1,10 @@
 import importlib.util
 import os
 import shutil
+import socket
 import subprocess
 import sys
+import types
 
 import pytest
 from helpers import ROOT, command
@@ -40,3 +42,12 @@ def test_without_the_extra_the_error_says_how_to_get_it(monkeypatch, tmp_path):
     status, _, errors = command("train", "rl2", "bandit", "--ray", "127.0.0.1:6379")
     assert status == 2 and "[ray]" in errors
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dead_address_is_refused_at_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", types.SimpleNamespace(is_initialized=lambda: False))
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*unused.getsockname())
+        status, _, errors = command("train", "rl2", "bandit", "--ray", address)
+    assert status == 2 and "no Ray cluster" in errors

@@ -22,7 +22,9 @@ def test_report_pools_seeds_and_stands_alone():
     scores = [metarl.evaluate(run, tasks=40) for run in runs]
     assert command("report", "runs", runs[0], "--out", "out/page.html")[0] == 0
 
-    rows = {row["agent"]: row for row in csv.DictReader(Path("out/page.csv").open())}
+    rows = {
+        row["agent"]: row for row in csv.DictReader(Path("out/page.csv").read_text().splitlines())
+    }
     assert rows.keys() == {"rl2, cell lstm", "rl2, cell gru", "thompson", "random"}
     row = rows["rl2, cell lstm"]
     assert (row["runs"], row["tasks"], row["held_out"]) == ("2", "80", "False")

@@ -224,3 +224,31 @@ def test_a_loaded_agent_is_the_trained_one(agent):
     trained.observe(1.0, False)
     trained.reset(features=tasks.features(task))
     assert all(value.equal(fresh[name]) for name, value in trained.state.items())
+
+
+class Plain(metarl.TaskDistribution):
+    """Not a dataclass."""
+
+    def __init__(self):
+        self.inner = Guess()
+        self.observation_space, self.action_space = Box(-9, 9, (2,)), Box(-1, 1, (1,))
+        self.horizon, self.cheap = 4, True
+
+    def draw(self, rng):
+        return {"side": rng.normal()}
+
+    def make_env(self, tasks, rng):
+        return self.inner.make_env(tasks, rng)
+
+
+def test_a_class_with_its_own_init_trains_and_evaluates_by_name():
+    run = train_tiny("rl2", f"{__name__}:Plain", steps=50, task_options={"seed": 2})
+    assert metarl.evaluate(run, tasks=2)["distribution"]["seed"] == 2
+
+
+def test_other_tasks_are_scored_as_given_but_never_taken_for_the_run_s_own():
+    run, longer = train_tiny("rl2", "bandit", steps=50), metarl.make_tasks("bandit", pulls=100)
+    assert metarl.evaluate(run, tasks=longer, count=100)["return"] == pytest.approx(50, abs=8)
+    assert not (run / "evaluations").exists()
+    with pytest.raises(metarl.UsageError, match="not the run's own"):
+        metarl.resume(run, steps=1000, tasks=longer)

@@ -25,6 +25,8 @@ GOAL_SIZE = 6  # the longest `rand_vec`
 @functools.cache
 def official_goals(classes: tuple[str, ...], seed: int) -> dict[str, list[list[float]]]:
     """The benchmark's own goals: one legacy stream through the classes, in order."""
+    if seed >= 2**32:
+        raise UsageError("tasks.seed is too large: Meta-World's seeds have 32 bits")
     legacy = np.random.RandomState(seed)
     # An official reset draws twice, and keeps the second.
     return {
@@ -49,8 +51,6 @@ class MetaWorld(TaskDistribution):
     shows_task: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        if self.seed >= 2**32 - 1:
-            raise UsageError(f"tasks.seed cannot be {self.seed}: Meta-World's seeds have 32 bits")
         size = OBSERVATION_SIZE + self.shows_task * len(self.train_classes)
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
         self.action_space = Box(-1, 1, (4,), np.float32)

@@ -45,13 +45,13 @@ class MlpPolicy(Policy):
 
     def distribution(self, weights: Weights, normalised: Tensor) -> Distribution:
         """Over actions, for observations [task, sample, observation]."""
-        x = normalised
+        x = normalised.mT  # [task, unit, sample]: with samples last, narrow layers vectorise well
         for index in range(self.depth + 1):
             weight, bias = weights[f"weight{index}"], weights[f"bias{index}"]
-            x = (x @ weight).add_(bias) if weight.dim() == bias.dim() else x @ weight + bias
+            x = (weight.mT @ x).add_(bias.mT)
             if index < self.depth:
                 x = activate_(x, self.activation)
-        return from_output(x, weights.get("log_std"), self.action_scale)
+        return from_output(x.mT, weights.get("log_std"), self.action_scale)
 
     def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:
         return self.distribution(state, self.normalise(observation)).sample(rng), state

@@ -11,9 +11,10 @@ from metarl.experiment import RlExperiment
 SECONDS = 3  # of timed work, in whole batches
 
 
-def timed(batch):
-    """Steps per second and the last metrics, over `batch(index)` after a first, untimed, call."""
-    batch(0)
+def timed(batch, warm_up):
+    """Steps per second and the last metrics, over calls of `batch(index)`."""
+    if warm_up:
+        batch(0)
     start, steps, index = time.perf_counter(), 0, 0
     while not index or time.perf_counter() - start < SECONDS:
         index += 1
@@ -36,13 +37,16 @@ def main(kind, agent_name, tasks, settings):
             return sampler.tally.steps, {}
 
         def training(index):
-            # The untimed call is a run's first step, which only calibrates.
-            steps, metrics = experiment.train_step(index, progress=0.01 * bool(index))
+            steps, metrics = experiment.train_step(index, progress=0.01)
             return steps, {key[5:]: value for key, value in metrics.items() if "time/" in key}
 
-        if kind == "training" and setup.agent.device.type == "cuda":
-            training(0), training(1)  # the GPU's libraries load on first use
-        print(json.dumps(timed({"rollouts": rollouts, "training": training}[kind])))
+        if kind == "rollouts":
+            result = timed(rollouts, warm_up=True)
+        else:
+            experiment.train_step(0, progress=0.0)  # a run's first step only calibrates
+            # Meta-World's iterations are so long that first-call costs vanish in them.
+            result = timed(training, warm_up=tasks != "ml10" or agent.device.type == "cuda")
+        print(json.dumps(result))
 
 
 if __name__ == "__main__":

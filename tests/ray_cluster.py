@@ -1,4 +1,4 @@
-"""Trains on a two-node Ray cluster that loses a node. Run only where loopback is the only network."""
+"""Trains on a two-node Ray cluster that loses a node. Its only network must be loopback."""
 
 import socket
 import threading

@@ -12,14 +12,13 @@ from torch import Tensor, nn
 
 from metarl.agent import Agent
 from metarl.episodes import Episodes, State
-from metarl.errors import UsageError
 from metarl.options import Count, Fraction, Natural, Positive, Widths, option
 from metarl.problem import Problem, TaskBatch
 
 from . import parallel, returns
 from .baseline import fit_baselines
 from .batches import pack, to_device
-from .distributions import Distribution
+from .distributions import Distribution, check_action_scale
 from .mlp_policy import MlpPolicy, Weights, initial_weights, per_task
 from .networks import Activation
 
@@ -73,8 +72,7 @@ class GradientAgent(Agent[ConfigT]):
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:
         super().__init__(config, problem)
-        if problem.discrete and config.action_scale != type(config).action_scale:
-            raise UsageError("agent.action_scale has no meaning for discrete actions")
+        check_action_scale(config, problem)
         self.policy = MlpPolicy(problem, len(config.hidden), config.activation, config.action_scale)
         self.weights = initial_weights(problem, config.hidden)
         self.log_rate_scales = nn.ParameterDict()  # filled where inner rates are learned

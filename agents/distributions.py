@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from numpy.random import Generator
 from torch import Tensor
 
 from metarl import spaces
+from metarl.errors import UsageError
+from metarl.problem import Problem
 
 
 class Distribution(ABC):
@@ -110,3 +112,8 @@ def from_output(output: Tensor, log_std: Tensor | None, action_scale: float) -> 
     if log_std is None:
         return Categorical(output.log_softmax(-1))
     return Gaussian(output * action_scale, log_std + math.log(action_scale))
+
+
+def check_action_scale(config: Any, problem: Problem) -> None:
+    if problem.discrete and config.action_scale != type(config).action_scale:
+        raise UsageError("agent.action_scale has no meaning for discrete actions")

@@ -69,7 +69,9 @@ class Multitask(GradientAgent[MultitaskConfig]):
         }
 
     def batch_shape(self) -> dict[str, int]:
-        return {"tasks_per_batch": self.config.tasks_per_batch}
+        # Fine-tuning may take the tasks one at a time, so it is the larger of the two that counts.
+        larger = max("tasks_per_batch", "episodes", key=lambda name: getattr(self.config, name))
+        return {larger: getattr(self.config, larger)}
 
     def describe(self, tasks: TaskBatch, with_features: bool = True) -> dict[str, Tensor]:
         """Features [task, feature], and classes [task, class] that are all zero for a new one."""

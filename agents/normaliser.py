@@ -39,9 +39,8 @@ class Normaliser(nn.Module):
         residual = centred.sum(0).double() / added  # what single precision missed
         variance = (centred.square().sum(0).double() / added - residual.square()).clamp(min=0)
         # The batch may be on the CPU while the statistics are not.
-        moments = torch.stack([mean + residual, variance, added.expand_as(variance)])
-        mean, variance, counts = moments.to(self.mean.device)
-        added, gap = counts[0], mean - self.mean
+        mean, variance = torch.stack([mean + residual, variance]).to(self.mean.device)
+        gap = mean - self.mean
 
         self.count += added
         share = added / self.count

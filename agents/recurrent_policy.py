@@ -6,11 +6,13 @@ from typing import Literal
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from metarl.agent import Policy
-from metarl.episodes import State
+from metarl.episodes import Episodes, State
 from metarl.problem import Problem
 
+from .batches import Batch, pack
 from .distributions import Distribution, from_output
 from .networks import Mlp, activate_
 from .normaliser import Normaliser
@@ -98,3 +100,26 @@ class RecurrentPolicy(Policy):
             "ended": ended.float(),
             "elapsed": (state["elapsed"] + 1).masked_fill_(ended, 0),
         }
+
+
+def as_trials(episodes: Episodes) -> Batch:
+    """Each task's episodes end to end, as [trial, time, ...], with the inputs that `act` saw.
+
+    This is `RecurrentPolicy.observe` for all steps at once.
+    """
+    time = torch.arange(episodes.reward.shape[-1])
+    outcome = {
+        "action": episodes.action,
+        "reward": episodes.reward.unsqueeze(-1),
+        "reward_change": pad(episodes.reward.diff(), (1, 0)).unsqueeze(-1),
+        "ended": (time + 1 == episodes.length.unsqueeze(-1)).float().unsqueeze(-1),
+    }
+    outcome["elapsed"] = (time.unsqueeze(-1) + 1) * (1 - outcome["ended"])
+    steps = pack(outcome | {"observation": episodes.observation[:, :, :-1]}, episodes.mask)
+    last = {name: pad(steps[name][:, :-1], (0, 0, 1, 0)) for name in outcome}
+    return {
+        "inputs": raw_inputs(steps["observation"], last),
+        "action": steps["action"],
+        "reward": steps["reward"].squeeze(-1),
+        "mask": steps["mask"],
+    }

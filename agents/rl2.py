@@ -22,11 +22,12 @@ from metarl.problem import Problem, TaskBatch
 from metarl.sampler import Sampler
 
 from . import parallel, ppo, returns
-from .batches import Batch, pack, to_device
+from .batches import Batch, to_device
+from .distributions import check_action_scale
 from .networks import Mlp
 from .normaliser import Normaliser
 from .optimisation import AnnealedAdam, mean_metrics
-from .recurrent_policy import Cell, RecurrentPolicy, raw_inputs
+from .recurrent_policy import Cell, RecurrentPolicy, as_trials
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,7 @@ class RecurrentAgent(Agent[ConfigT]):
         self.uses_task = config.critic_sees_task or config.task_prediction > 0
         if self.uses_task and not problem.feature_size:
             raise UsageError("agent.critic_sees_task and task_prediction need tasks with features")
-        if problem.discrete and config.action_scale != type(config).action_scale:
-            raise UsageError("agent.action_scale has no meaning for discrete actions")
+        check_action_scale(config, problem)
         self.policy = RecurrentPolicy(
             problem, config.cell, config.memory, config.encoder, config.hidden, config.action_scale
         )
@@ -106,23 +106,7 @@ class RecurrentAgent(Agent[ConfigT]):
         return metrics
 
     def trials(self, episodes: Episodes, tasks: TaskBatch) -> Batch:
-        """Each task's episodes end to end, with the inputs that the policy saw, on the device."""
-        time = torch.arange(episodes.reward.shape[-1])
-        outcome = {
-            "action": episodes.action,
-            "reward": episodes.reward.unsqueeze(-1),
-            "reward_change": pad(episodes.reward.diff(), (1, 0)).unsqueeze(-1),
-            "ended": (time + 1 == episodes.length.unsqueeze(-1)).float().unsqueeze(-1),
-        }
-        outcome["elapsed"] = (time.unsqueeze(-1) + 1) * (1 - outcome["ended"])
-        steps = pack(outcome | {"observation": episodes.observation[:, :, :-1]}, episodes.mask)
-        last = {name: pad(steps[name][:, :-1], (0, 0, 1, 0)) for name in outcome}
-        batch = {
-            "inputs": raw_inputs(steps["observation"], last),
-            "action": steps["action"],
-            "reward": steps["reward"].squeeze(-1),
-            "mask": steps["mask"],
-        }
+        batch = as_trials(episodes)
         if self.uses_task:
             batch["task"] = tasks.features
         return to_device(batch, self.device)

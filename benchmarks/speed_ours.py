@@ -4,9 +4,9 @@ import json
 import sys
 import time
 
-from metarl.api import open_sampler
 from metarl.config import resolve
 from metarl.experiment import RlExperiment
+from metarl.launch import open_sampler
 
 SECONDS = 3  # of timed work, in whole batches
 

@@ -9,7 +9,6 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 _EXPORTS = {
     "agent": ["Agent", "Policy"],
-    "api": ["evaluate", "resume", "train"],
     "checker": ["check"],
     "episodes": ["Episodes"],
     "errors": ["RunError", "UsageError"],
@@ -18,17 +17,16 @@ _EXPORTS = {
     "options": ["option"],
     "registry": ["available", "make_tasks"],
     "reporting": ["report"],
+    "results": ["evaluate"],
     "sampler": ["Sampler"],
     "tasks": ["BatchEnv", "Step", "TaskDistribution"],
     "trained": ["load"],
+    "training": ["resume", "train"],
 }
 
 if TYPE_CHECKING:
     from .agent import Agent as Agent
     from .agent import Policy as Policy
-    from .api import evaluate as evaluate
-    from .api import resume as resume
-    from .api import train as train
     from .checker import check as check
     from .episodes import Episodes as Episodes
     from .errors import RunError as RunError
@@ -39,11 +37,14 @@ if TYPE_CHECKING:
     from .registry import available as available
     from .registry import make_tasks as make_tasks
     from .reporting import report as report
+    from .results import evaluate as evaluate
     from .sampler import Sampler as Sampler
     from .tasks import BatchEnv as BatchEnv
     from .tasks import Step as Step
     from .tasks import TaskDistribution as TaskDistribution
     from .trained import load as load
+    from .training import resume as resume
+    from .training import train as train
 
 
 def __getattr__(name: str) -> Any:

@@ -21,6 +21,7 @@ from .tasks import TaskDistribution
 Layer = Mapping[str, Any]  # shaped as config.toml is: run options, and [agent] and [tasks] tables
 
 AN_OBJECT = "(an object)"  # stands for the name of a distribution that has none
+TaskCount = Annotated[int, Meta(ge=1, le=10_000_000)]
 MAX_BATCH_STEPS = 20_000_000
 MAX_BATCH_NUMBERS = 1_000_000_000
 
@@ -34,7 +35,7 @@ class RunOptions:
     workers: Annotated[int, Meta(ge=0, le=1024)] | None = option(None, "rollout processes")
     device: DeviceName = option("auto", "where the learner runs")
     validations: Natural = option(10, "how often over the budget to validate")
-    validation_tasks: Count = option(40, "tasks in each validation")
+    validation_tasks: TaskCount = option(40, "tasks in each validation")
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,10 @@ def resolve(
     if not isinstance(agent_name, str) or not (tasks or isinstance(tasks_name, str)):
         raise UsageError("name an agent and tasks, as in: metarl train rl2 bandit")
     agent_class = registry.agent_class(agent_name)
-    if tasks is not None:
+    if isinstance(tasks, TaskDistribution):
         tasks = tasks.with_options(task_options)
+    elif tasks is not None:
+        raise UsageError(f"tasks must be a name, a metarl.GymTasks or the like, not {tasks!r}")
     elif tasks_name == AN_OBJECT:
         raise UsageError(
             "this run was trained on a Python object, so use it from Python and pass tasks=..., "

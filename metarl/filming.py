@@ -11,10 +11,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from . import registry, seeding
 from .agent import Agent
-from .api import stored_setup
 from .config import build_agent
 from .episodes import Episodes, State
 from .errors import UsageError
+from .launch import stored_setup
 from .options import Count, Natural, convert
 from .problem import TaskBatch
 from .rollout import play

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
 import loky
@@ -28,6 +28,11 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def full_precision() -> AbstractContextManager[None]:
+    """By default cuDNN rounds to TF32, and the learner would not match the workers' policy."""
+    return torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=False)
 
 
 def keep_freed_memory() -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from . import spaces
 from .errors import UsageError
 from .options import Count, convert
-from .tasks import Task, TaskDistribution
+from .tasks import Split, Task, TaskDistribution
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,12 @@ class TaskBatch:
     tasks: Sequence[Task]
     features_of: Callable[[Task], Sequence[float]]
     group_of: Callable[[Task], str]
+
+    @classmethod
+    def sample(cls, distribution: TaskDistribution, count: int, split: Split, seed: int) -> Self:
+        return cls(
+            distribution.sample(count, split, seed), distribution.features, distribution.group
+        )
 
     def __len__(self) -> int:
         return len(self.tasks)

@@ -71,13 +71,18 @@ class RunDir:
         return run
 
     @classmethod
-    def unused(cls, *words: object) -> Self:
-        """A new directory under runs/, named after `words`."""
+    def claim(cls, *words: object) -> Self:
+        """Make a directory under runs/, named after `words`, that no other process has made."""
         stem = re.sub(r"[^\w.-]+", "-", "-".join(map(str, words))).strip("-")
         for attempt in count(1):
             path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-            if not path.exists():
+            try:
+                path.mkdir(parents=True)
                 return cls(path)
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise UsageError(f"cannot make {path}: {error.strerror}") from None
         raise AssertionError
 
     def require_empty(self) -> None:

@@ -47,8 +47,7 @@ class Sampler:
         self.tally = Tally()
 
     def draw_tasks(self, count: int, split: Split = "train") -> TaskBatch:
-        tasks = self.distribution.sample(count, split, seeding.draw_seed(self.rng))
-        return TaskBatch(tasks, self.distribution.features, self.distribution.group)
+        return TaskBatch.sample(self.distribution, count, split, seeding.draw_seed(self.rng))
 
     def collect(
         self,

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 from toys import Guess
 
 import metarl
+from metarl.hardware import full_precision
 from metarl.run_dir import RunDir
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -104,7 +105,8 @@ def test_cuda_gives_the_cpu_s_gradients_and_update(name, discrete):
     )
     agent, sampler = make(name, Guess(discrete, ends_early=True), **options)
     start, on_cpu = copy.deepcopy(agent.state_dict()), replaying(agent, sampler)
-    agent.cuda().train_step(sampler, 0.5)
+    with full_precision():
+        agent.cuda().train_step(sampler, 0.5)
     close = {"check_device": False, "atol": 1e-4, "rtol": 1e-3}
     if name != "maml-trpo":  # which clears its gradients
         assert_close(

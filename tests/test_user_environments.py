@@ -252,3 +252,14 @@ def test_other_tasks_are_scored_as_given_but_never_taken_for_the_run_s_own():
     assert not (run / "evaluations").exists()
     with pytest.raises(metarl.UsageError, match="not the run's own"):
         metarl.resume(run, steps=1000, tasks=longer)
+
+
+@pytest.mark.parametrize("agent", TRAINABLE)
+def test_tasks_without_numbers_suit_all_but_the_oracle(agent):
+    tasks = metarl.GymTasks(lambda rng: {"colour": rng.choice(["red", "blue"])}, Indifferent, 5)
+    if agent == "oracle":
+        with pytest.raises(metarl.UsageError, match="features"):
+            train_tiny(agent, tasks)
+    else:
+        result = metarl.evaluate(train_tiny(agent, tasks, steps=150), tasks=tasks, count=2)
+        assert result["return"] >= 1 and not result["held_out"]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..api import evaluate
 from ..config import AN_OBJECT, merge
 from ..history import Row, read_history
+from ..results import evaluate
 from ..run_dir import PathLike, RunDir
 from ..spaces import Array
 

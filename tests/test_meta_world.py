@@ -47,7 +47,8 @@ def official_episode(env, choose):
 @pytest.mark.parametrize("name", CLASSES)
 def test_whole_episodes_match_the_official_environment(name):
     """One official environment changes task and resets again. Our rows run side by side."""
-    first, second = metarl.make_tasks(f"ml1-{name}").sample(2)
+    seed = 1 if name == "box-close" else 0  # its expert fails on many goals
+    first, second = metarl.make_tasks(f"ml1-{name}").sample(2, seed=seed)
     tasks, rng = [first, second, second], np.random.default_rng(0)
     env, expert = ALL_V3_ENVIRONMENTS[f"{name}-v3"](), ENV_POLICY_MAP[f"{name}-v3"]().get_action
     random, episodes = lambda _: rng.uniform(-1, 1, 4), []

@@ -139,7 +139,7 @@ def test_the_best_checkpoint_is_the_one_that_validated_best():
         agent_options=tiny("rl2", tasks_per_batch=16, lr=0.05),
     )
     validated = [row for row in read_history(run) if "validation/return_after" in row]
-    best = max(validated, key=lambda row: row["validation/return_after"])
+    best = max(reversed(validated), key=lambda row: row["validation/return_after"])
     assert validated[0]["steps"] < best["steps"] < validated[-1]["steps"]
     scores = [metarl.evaluate(run, checkpoint=which) for which in ("best", "latest")]
     assert scores[0]["train_steps"] == best["steps"]

@@ -11,6 +11,7 @@ from metarl.episodes import State
 from metarl.problem import Problem
 
 from .distributions import Distribution, from_output
+from .kernels import matmul
 from .networks import Activation, activate_, linear_layers
 from .normaliser import Normaliser
 
@@ -48,7 +49,7 @@ class MlpPolicy(Policy):
         x = normalised.mT  # [task, unit, sample]: with samples last, narrow layers vectorise well
         for index in range(self.depth + 1):
             weight, bias = weights[f"weight{index}"], weights[f"bias{index}"]
-            x = (weight.mT @ x).add_(bias.mT)
+            x = matmul(weight.mT, x).add_(bias.mT)
             if index < self.depth:
                 x = activate_(x, self.activation)
         return from_output(x.mT, weights.get("log_std"), self.action_scale)

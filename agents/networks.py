@@ -8,34 +8,37 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from .kernels import WIDE, matmul, tanh_
+
 Activation = Literal["tanh", "relu"]
-
-
-class _Tanh(torch.autograd.Function):
-    """tanh x = 2σ(2x) − 1, in place. On some CPUs PyTorch's own tanh is five times slower."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        context.mark_dirty(x)
-        context.save_for_backward(_tanh_(x))
-        return x
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
-        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
-
-
-def _tanh_(x: Tensor) -> Tensor:
-    return x.tanh_() if x.is_cuda or x.numel() < 2048 else x.add_(x).sigmoid_().mul_(2).sub_(1)
 
 
 def activate_(x: Tensor, activation: Activation = "tanh") -> Tensor:
     """Overwrites `x`."""
-    if activation == "relu":
-        return x.relu_()
-    if not x.requires_grad:
-        return _tanh_(x)
-    return _Tanh.apply(x)  # type: ignore[no-untyped-call, no-any-return]
+    return x.relu_() if activation == "relu" else tanh_(x)
+
+
+def affine(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if min(len(rows), *weight.shape) < WIDE:
+        return linear(rows, weight, bias)
+    return matmul(rows, weight.T).add_(bias)
+
+
+def gru(layer: nn.GRU, inputs: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    """The layer's [row, time, unit] outputs and last state. A CPU is quicker at this loop."""
+    if not inputs.is_cpu or inputs.shape[1] == 1:
+        outputs, (hidden,) = layer(inputs, hidden.unsqueeze(0))
+        return outputs, hidden
+    input_weight, hidden_weight, input_bias, hidden_bias = layer.parameters()
+    driven = affine(inputs.transpose(0, 1).flatten(0, 1), input_weight, input_bias)
+    sizes, states = [2 * layer.hidden_size, layer.hidden_size], []
+    for step in driven.split(len(inputs)):
+        gates, candidate = step.split(sizes, dim=1)
+        recalled_gates, recalled = linear(hidden, hidden_weight, hidden_bias).split(sizes, dim=1)
+        reset, keep = (gates + recalled_gates).sigmoid_().chunk(2, dim=1)
+        hidden = torch.lerp(tanh_(candidate.addcmul(reset, recalled)), hidden, keep)
+        states.append(hidden)
+    return torch.stack(states, dim=1), hidden
 
 
 def linear_layers(sizes: Sequence[int], output_gain: float) -> list[nn.Linear]:
@@ -57,5 +60,5 @@ class Mlp(nn.Module):
         *hidden, output = self.layers
         rows = x.flatten(0, -2)
         for layer in hidden:
-            rows = activate_(linear(rows, layer.weight, layer.bias))
-        return linear(rows, output.weight, output.bias).view(*x.shape[:-1], -1)
+            rows = activate_(affine(rows, layer.weight, layer.bias))
+        return affine(rows, output.weight, output.bias).view(*x.shape[:-1], -1)

@@ -14,7 +14,7 @@ from metarl.problem import Problem
 
 from .batches import Batch, pack
 from .distributions import Distribution, from_output
-from .networks import Mlp, activate_
+from .networks import Mlp, activate_, gru
 from .normaliser import Normaliser
 
 Cell = Literal["lstm", "gru"]
@@ -70,7 +70,7 @@ class RecurrentPolicy(Policy):
         if self.encoder is not None:
             encoded = activate_(self.encoder(inputs).clone())
         if isinstance(self.core, nn.GRU):
-            outputs, (memory,) = self.core(encoded, memory.unsqueeze(0))
+            outputs, memory = gru(self.core, encoded, memory)
         elif inputs.shape[1] == 1 and len(inputs) <= 128:  # the layer's set-up would dominate
             last = torch.lstm_cell(encoded[:, 0], memory.chunk(2, dim=1), *self.core.parameters())
             outputs, memory = last[0].unsqueeze(1), torch.cat(last, dim=1)

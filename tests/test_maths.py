@@ -9,7 +9,8 @@ from metarl.agents import returns
 from metarl.agents.baseline import fit_baselines
 from metarl.agents.batches import pack
 from metarl.agents.distributions import Categorical, Gaussian
-from metarl.agents.networks import activate_
+from metarl.agents.kernels import matmul
+from metarl.agents.networks import activate_, gru
 from metarl.agents.normaliser import Normaliser
 from metarl.agents.trust_region import conjugate_gradient, line_search
 from metarl.episodes import Episodes
@@ -124,6 +125,33 @@ def test_the_quick_tanh_is_tanh_to_second_order(size):
         return y, first, *torch.autograd.grad(first.sum(), x)
 
     assert_close(derivatives(activate_), derivatives(torch.tanh))
+
+
+@pytest.mark.parametrize("tasks", [(), (1,), (2,)])
+def test_the_quick_matmul_is_matmul_to_second_order(tasks):
+    def derivatives(function):
+        left = (normal(0, *tasks, 140, 130).float() / 12).requires_grad_()
+        right = (normal(1, *tasks, 150, 140).float() / 12).requires_grad_()
+        product = function(left.mT, right.mT).add_(1)
+        first = torch.autograd.grad(product.square().sum(), (left, right), create_graph=True)
+        second = torch.autograd.grad(sum(part.square().mean() for part in first), (left, right))
+        return product, *first, *second
+
+    assert_close(derivatives(matmul), derivatives(torch.matmul), atol=1e-4, rtol=1e-4)
+
+
+def test_the_gru_loop_is_pytorch_s_layer():
+    layer, inputs, hidden = (
+        torch.nn.GRU(130, 128, batch_first=True),
+        normal(0, 20, 7, 130).float(),
+        normal(1, 20, 128).float(),
+    )
+    ours, theirs = gru(layer, inputs, hidden)[0], layer(inputs, hidden[None])[0]
+    assert_close(ours, theirs)
+    gradients = (
+        torch.autograd.grad(y.square().mean(), list(layer.parameters())) for y in (ours, theirs)
+    )
+    assert_close(*gradients)
 
 
 @given(seeds, st.integers(8, 30))

@@ -108,7 +108,7 @@ def test_a2c_gradient_matches_finite_differences_of_its_loss():
 @pytest.mark.parametrize("name", RECURRENT)
 def test_long_trials_pass_through_the_network_in_bounded_pieces(name, monkeypatch):
     monkeypatch.setattr(parallel, "CPU_PIECE", 20_000)
-    agent, sampler = make(name, Guess(horizon=500), episodes=10, tasks_per_batch=2, cell="gru")
+    agent, sampler = make(name, Guess(horizon=500), episodes=10, tasks_per_batch=2)
     tasks = sampler.draw_tasks(2)
     episodes = sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 10)
     sizes = []

@@ -1,0 +1,65 @@
+"""Two operations that PyTorch's x86 build leaves to MKL, which takes slow paths on AMD's CPUs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+WIDE = 128  # products whose sides are all this long gain from oneDNN
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, through oneDNN where that is up to twice as fast."""
+    wide = min(*left.shape[-2:], right.shape[-1]) >= WIDE and left.dim() == right.dim()
+    if wide and left.is_cpu and left.dtype == torch.float32 and _HAS_ONEDNN:
+        return _Matmul.apply(left, right)  # type: ignore[no-untyped-call, no-any-return]
+    if min(left.shape[-2:]) >= WIDE > right.shape[-1]:  # MKL wants the short side first
+        return (right.mT @ left.mT).mT
+    return left @ right
+
+
+def tanh_(x: Tensor) -> Tensor:
+    """In place, as 2σ(2x) − 1 where that is up to five times as fast."""
+    if not x.is_cpu or x.numel() < 2048:
+        return x.tanh_()
+    if x.requires_grad:
+        return _Tanh.apply(x)  # type: ignore[no-untyped-call, no-any-return]
+    return x.add_(x).sigmoid_().mul_(2).sub_(1)
+
+
+_HAS_ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+class _Matmul(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, left: Tensor, right: Tensor) -> Tensor:
+        context.save_for_backward(left, right)
+
+        def product(first: Tensor, second: Tensor) -> Tensor:
+            return torch.ops.mkldnn._linear_pointwise(first, second.T, None, "none", [], "")  # type: ignore[no-any-return]
+
+        if left.dim() == 2:
+            return product(left, right)
+        products = list(map(product, left, right))
+        return products[0].unsqueeze_(0) if len(products) == 1 else torch.stack(products)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        (left, right), needed = context.saved_tensors, context.needs_input_grad
+        return (
+            matmul(gradient, right.mT) if needed[0] else None,
+            matmul(left.mT, gradient) if needed[1] else None,
+        )
+
+
+class _Tanh(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.mark_dirty(x)
+        tanh_(x.detach())
+        context.save_for_backward(x)
+        return x
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)

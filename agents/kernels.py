@@ -5,15 +5,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-WIDE = 128  # products whose sides are all this long gain from oneDNN
+WIDE = 128
+
+
+def is_large(*sides: int) -> bool:
+    """Whether a product with these three sides gains from oneDNN."""
+    shortest, middle, _ = sorted(sides)
+    return shortest >= 48 and middle >= WIDE
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, through oneDNN where that is up to twice as fast."""
-    wide = min(*left.shape[-2:], right.shape[-1]) >= WIDE and left.dim() == right.dim()
-    if wide and left.is_cpu and left.dtype == torch.float32 and _HAS_ONEDNN:
+    large = is_large(*left.shape[-2:], right.shape[-1]) and left.dim() == right.dim()
+    if large and left.is_cpu and left.dtype == torch.float32 and _HAS_ONEDNN:
         return _Matmul.apply(left, right)  # type: ignore[no-untyped-call, no-any-return]
-    if min(left.shape[-2:]) >= WIDE > right.shape[-1]:  # MKL wants the short side first
+    # MKL wants a short side first, and that order also folds a shared `left` into one product.
+    if left.dim() < right.dim() or min(left.shape[-2:]) >= WIDE > right.shape[-1]:
         return (right.mT @ left.mT).mT
     return left @ right
 

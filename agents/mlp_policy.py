@@ -55,4 +55,6 @@ class MlpPolicy(Policy):
         return from_output(x.mT, weights.get("log_std"), self.action_scale)
 
     def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:
-        return self.distribution(state, self.normalise(observation)).sample(rng), state
+        # Weights that all tasks still share take one product, not one for each task.
+        weights = {name: w[0] if w.stride(0) == 0 else w for name, w in state.items()}
+        return self.distribution(weights, self.normalise(observation)).sample(rng), state

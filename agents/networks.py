@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from .kernels import WIDE, matmul, tanh_
+from .kernels import is_large, matmul, tanh_
 
 Activation = Literal["tanh", "relu"]
 
@@ -19,7 +19,7 @@ def activate_(x: Tensor, activation: Activation = "tanh") -> Tensor:
 
 
 def affine(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if min(len(rows), *weight.shape) < WIDE:
+    if not is_large(len(rows), *weight.shape):
         return linear(rows, weight, bias)
     return matmul(rows, weight.T).add_(bias)
 
@@ -34,7 +34,7 @@ def gru(layer: nn.GRU, inputs: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
     sizes, states = [2 * layer.hidden_size, layer.hidden_size], []
     for step in driven.split(len(inputs)):
         gates, candidate = step.split(sizes, dim=1)
-        recalled_gates, recalled = linear(hidden, hidden_weight, hidden_bias).split(sizes, dim=1)
+        recalled_gates, recalled = affine(hidden, hidden_weight, hidden_bias).split(sizes, dim=1)
         reset, keep = (gates + recalled_gates).sigmoid_().chunk(2, dim=1)
         hidden = torch.lerp(tanh_(candidate.addcmul(reset, recalled)), hidden, keep)
         states.append(hidden)

@@ -132,7 +132,8 @@ def everything():
                 setup = resolve([{"agent": {"name": agent, **small}}], tasks)
                 experiment = RlExperiment(setup.agent, sampler, setup.run)
                 experiment.train_step(0, 0.0)
-                _, metrics = experiment.train_step(0, 0.01)
+                for _ in range(1 + cheap):  # a first call's costs would swamp a cheap update
+                    _, metrics = experiment.train_step(0, 0.01)
                 cells.append(f"{metrics['time/steps_per_second'] / 1000:.0f}")
             rows.append([name, *cells])
     print(table(["Thousand steps/s", *agents], rows))

@@ -3,7 +3,7 @@
     make peers
     python benchmarks/speed.py [--only rollouts maml] [--repeats 3]
 
-Each peer tries its settings once, and is then timed at its best. Repeats of ours and theirs
+Each peer is timed at several settings, and its best median counts. Repeats of ours and theirs
 alternate, so that a slow spell of the machine falls on both.
 """
 
@@ -94,28 +94,33 @@ def main():
     def peer(setting):
         return [arguments.peers, HERE / "speed_peers.py", *setting.split()]
 
-    commands, samples = {}, {}
-    for name in dict.fromkeys(name for _, targets in work.values() for name in targets):
-        tried = {setting: measure(peer(setting)) for setting in PEERS[name]}
-        best = max(tried, key=lambda setting: tried[setting]["speed"])
-        commands[name], samples[name] = peer(best), [tried[best]]
-    commands = {name: command for name, (command, _) in work.items()} | commands
-    for repeat in range(1, arguments.repeats + 1):
+    commands = {name: command for name, (command, _) in work.items()}
+    for name in (name for _, targets in work.values() for name in targets):
+        commands |= {setting: peer(setting) for setting in PEERS[name]}
+    samples = {name: [] for name in commands}
+    for repeat in range(arguments.repeats):
         for name, command in commands.items():
-            # The whole Fisher matrix is slow, and has no target.
-            if len(samples.setdefault(name, [])) < (1 if "whole" in name else repeat):
+            if not (repeat and "whole" in name):  # the whole Fisher matrix is slow, with no target
                 samples[name].append(measure(command))
 
-    def speed(name):
-        return median(sample["speed"] for sample in samples[name])
+    def best(name):
+        """Median speed and peak memory."""
+        return max(
+            (
+                median(s["speed"] for s in samples[setting]),
+                max(s["memory"] for s in samples[setting]),
+            )
+            for setting in PEERS.get(name, [name])
+        )
 
     def cells(name):
-        return [name, f"{speed(name):,.0f}", f"{max(s['memory'] for s in samples[name]):.1f}"]
+        speed, memory = best(name)
+        return [name, f"{speed:,.0f}", f"{memory:.1f}"]
 
     rows = []
     for name, (_, targets) in work.items():
         for other, target in targets.items():
-            ratio = speed(name) / speed(other)
+            ratio = best(name)[0] / best(other)[0]
             verdict = f"{target}×, {'met' if ratio >= target else 'missed'}" if target else ""
             rows.append([*cells(name), *cells(other), f"{ratio:.2f}×", verdict])
     print(table(["Work", "Steps/s", "GB", "Peer", "Steps/s", "GB", "Ratio", "Target"], rows))

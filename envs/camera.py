@@ -1,5 +1,6 @@
 """Offscreen pictures of a MuJoCo state, with or without a display."""
 
+import atexit
 import functools
 import importlib
 import os
@@ -22,12 +23,14 @@ def _gl_context() -> Any:
     headless = sys.platform == "linux" and not {"DISPLAY", "MUJOCO_GL"} & os.environ.keys()
     try:
         backend = importlib.import_module("mujoco.osmesa") if headless else mujoco
-        return backend.GLContext(SIZE, SIZE)
+        context = backend.GLContext(SIZE, SIZE)
     except Exception as error:  # each backend fails in its own way
         raise UsageError(
             f"MuJoCo cannot render here ({error}); without a display it needs the system package "
             "libosmesa6 (apt install libosmesa6), or MUJOCO_GL=egl on a GPU"
         ) from None
+    atexit.register(context.free)  # while its module still exists
+    return context
 
 
 @functools.lru_cache(maxsize=1)

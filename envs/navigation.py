@@ -57,7 +57,7 @@ class NavigationEnv(BatchEnv):
         pen = ImageDraw.Draw(image)
         near, far = size * (0.5 - 0.5 / span), size * (0.5 + 0.5 / span)
         pen.rectangle((near, near, far, far), outline="#d0d7de", width=2)
+        pen.line(path, fill="#80ccff", width=3)
         pen.circle(goal, 16, fill="#2da44e")
-        pen.line(path, fill="#0969da", width=4)
         pen.circle(path[-1], 9, fill="#0969da")
         return np.asarray(image.reduce(2))

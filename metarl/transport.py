@@ -23,12 +23,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
+            if value.dim() and len(value) > 1 and value.stride(0) == 0:  # one row, shared by all
+                return _expanded, (value[0], value.shape)
             return _tensor, (np.asarray(value.numpy(force=True), order="C"),)
         return super().reducer_override(value)
 
 
 def _tensor(array: Any) -> torch.Tensor:
     return torch.tensor(array)  # a copy, because BLAS rounds differently at other alignments
+
+
+def _expanded(row: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+    return row.expand(shape)
 
 
 def dumps(value: Any) -> bytes:

@@ -143,8 +143,8 @@ def test_the_quick_matmul_is_matmul_to_second_order(tasks):
 def test_the_gru_loop_is_pytorch_s_layer():
     layer, inputs, hidden = (
         torch.nn.GRU(130, 128, batch_first=True),
-        normal(0, 20, 7, 130).float(),
-        normal(1, 20, 128).float(),
+        normal(0, 50, 7, 130).float(),
+        normal(1, 50, 128).float(),
     )
     ours, theirs = gru(layer, inputs, hidden)[0], layer(inputs, hidden[None])[0]
     assert_close(ours, theirs)

@@ -88,7 +88,7 @@ def test_mujoco_video_without_a_display(tasks, monkeypatch):
         errors = child.communicate()[1]
     if "libosmesa6" in errors and not ctypes.util.find_library("OSMesa"):
         pytest.skip("needs the system package libosmesa6")
-    assert child.returncode == 0, errors
+    assert (child.returncode, errors) == (0, "")
     frames = iio.imread("v.gif")[:, 48:].astype(int)
     assert frames[0].std() > 20 and np.abs(frames[0] - frames[-1]).max() > 50
 

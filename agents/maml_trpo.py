@@ -29,7 +29,7 @@ class MamlTrpoConfig(MamlConfig):
     max_kl: Positive = option(0.01, "size of the trust region, δ")
     cg_iterations: Count = option(10, "conjugate-gradient iterations")
     damping: NonNegative = option(0.01, "added to the Fisher matrix's diagonal")
-    fisher_samples: Natural = option(200, "steps per task that estimate it; 0 takes them all")
+    fisher_samples: Natural = option(0, "steps per task that estimate it; 0 takes them all")
     backtracks: Count = option(10, "attempts of the line search")
 
 

@@ -113,7 +113,7 @@ def row(pair, seeds):
         f"{np.mean([seed['steps'] for seed in seeds]) / 1e6:.1f}M",
         f"{np.mean([seed['minutes'] for seed in seeds]):.1f}",
         f"{mean(lambda test: test['curve'][0]['return']):.4g}" if stages > 1 else "",
-        f"**{mean(lambda test: test['return']):.4g}** ± {(high - low) / 2:.2g}",
+        f"**{mean(lambda test: test['return']):.4g}** ± {float(f'{(high - low) / 2:.2g}'):g}",
         ", ".join(f"{seed['test']['return']:.4g}" for seed in seeds) if len(seeds) > 1 else "one",
         "" if first["success"] is None else f"{mean(lambda test: test['success']):.1%}",
         f"{first['random']['return']:.4g}",

@@ -30,12 +30,13 @@ def maml(tasks, episodes, width=64, **more):
     return {"tasks_per_batch": tasks, "episodes": episodes, "hidden": [width] * 2, **more}
 
 
-def maml_rows(name, tasks, agent, targets, /, **settings):
-    """With the default subsampled Fisher matrix, and with the whole one."""
+def maml_rows(name, tasks, agent, fisher_samples, targets, /, **settings):
+    """With the default, the whole Fisher matrix, and with a subsampled one."""
+    shortcut = agent | {"fisher_samples": fisher_samples}
     return {
         name: (ours("training", "maml-trpo", tasks, agent=agent, **settings), targets),
-        f"{name}-whole-fisher": (
-            ours("training", "maml-trpo", tasks, agent=agent | {"fisher_samples": 0}, **settings),
+        f"{name}-subsampled": (
+            ours("training", "maml-trpo", tasks, agent=shortcut, **settings),
             dict.fromkeys(targets),
         ),
     }
@@ -67,11 +68,12 @@ WORK = {
         "cheetah-maml",
         "cheetah-dir",
         maml(40, 20),
+        200,
         {"Gymnasium, cheetah": 2},
         tasks={"horizon": 100},
     ),
-    **maml_rows("navigation-maml", "navigation", maml(20, 20), {"Gymnasium, cheetah": 12}),
-    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), {"Meta-World": 2.2}),
+    **maml_rows("navigation-maml", "navigation", maml(20, 20), 100, {"Gymnasium, cheetah": 12}),
+    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), 200, {"Meta-World": 2.2}),
     "ml10-rl2": (ours("training", "rl2", "ml10", agent=LARGE_RL2), {"Meta-World": 1}),
     "ml10-rl2-preset": (ours("training", "rl2", "ml10"), {"Meta-World": 3}),
     "bandit-rl2": (
@@ -100,7 +102,7 @@ def main():
     samples = {name: [] for name in commands}
     for repeat in range(arguments.repeats):
         for name, command in commands.items():
-            if not (repeat and "whole" in name):  # the whole Fisher matrix is slow, with no target
+            if not (repeat and name == "ml10-maml"):  # one iteration takes over a minute
                 samples[name].append(measure(command))
 
     def best(name):

@@ -23,14 +23,12 @@ def _gl_context() -> Any:
     headless = sys.platform == "linux" and not {"DISPLAY", "MUJOCO_GL"} & os.environ.keys()
     try:
         backend = importlib.import_module("mujoco.osmesa") if headless else mujoco
-        context = backend.GLContext(SIZE, SIZE)
+        return backend.GLContext(SIZE, SIZE)
     except Exception as error:  # each backend fails in its own way
         raise UsageError(
             f"MuJoCo cannot render here ({error}); without a display it needs the system package "
             "libosmesa6 (apt install libosmesa6), or MUJOCO_GL=egl on a GPU"
         ) from None
-    atexit.register(context.free)  # while its module still exists
-    return context
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,6 +40,13 @@ def _studio(model: Any) -> tuple[Any, Any, Any]:
     context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
     mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
     return mujoco.MjData(model), scene, context
+
+
+@atexit.register
+def _release() -> None:
+    """Left to the interpreter's shutdown, the context would outlive its library."""
+    _studio.cache_clear()
+    _gl_context.cache_clear()
 
 
 def photograph(model: Any, state: Array, camera: str) -> Array:

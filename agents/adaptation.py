@@ -18,7 +18,7 @@ from metarl.problem import Problem, TaskBatch
 from . import parallel, returns
 from .baseline import fit_baselines
 from .batches import pack, to_device
-from .distributions import Distribution, check_action_scale
+from .distributions import Distribution, check_continuous_options
 from .mlp_policy import MlpPolicy, Weights, initial_weights, per_task
 from .networks import Activation
 
@@ -72,7 +72,7 @@ class GradientAgent(Agent[ConfigT]):
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:
         super().__init__(config, problem)
-        check_action_scale(config, problem)
+        check_continuous_options(config, problem)
         self.policy = MlpPolicy(problem, len(config.hidden), config.activation, config.action_scale)
         self.weights = initial_weights(problem, config.hidden)
         self.log_rate_scales = nn.ParameterDict()  # filled where inner rates are learned

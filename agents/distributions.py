@@ -114,6 +114,7 @@ def from_output(output: Tensor, log_std: Tensor | None, action_scale: float) -> 
     return Gaussian(output * action_scale, log_std + math.log(action_scale))
 
 
-def check_action_scale(config: Any, problem: Problem) -> None:
-    if problem.discrete and config.action_scale != type(config).action_scale:
-        raise UsageError("agent.action_scale has no meaning for discrete actions")
+def check_continuous_options(config: Any, problem: Problem) -> None:
+    for name in ("action_scale", "overshoot_penalty"):
+        if problem.discrete and getattr(config, name, None) != getattr(type(config), name, None):
+            raise UsageError(f"agent.{name} has no meaning for discrete actions")

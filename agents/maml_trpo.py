@@ -3,10 +3,12 @@
 maximise mean[π_θ′ / π_old A]   subject to   mean KL(π_old ‖ π_θ′) ≤ δ
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -29,7 +31,7 @@ class MamlTrpoConfig(MamlConfig):
     max_kl: Positive = option(0.01, "size of the trust region, δ")
     cg_iterations: Count = option(10, "conjugate-gradient iterations")
     damping: NonNegative = option(0.01, "added to the Fisher matrix's diagonal")
-    fisher_samples: Natural = option(0, "steps per task that estimate it; 0 takes them all")
+    fisher_samples: Natural = option(4000, "steps of a stage that estimate it; 0 takes them all")
     backtracks: Count = option(10, "attempts of the line search")
 
 
@@ -42,7 +44,7 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
         gradient = -flatten(p.grad for p in parameters if p.grad is not None)
         self.zero_grad()
 
-        fisher = self.fisher([self.subsample(samples, rng) for samples in stages])
+        fisher = self.fisher(self.subsample(stages, rng))
         direction, curvature = conjugate_gradient(
             lambda vector: fisher(vector) + config.damping * vector, gradient, config.cg_iterations
         )
@@ -52,14 +54,14 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
         )
         return {**metrics, **outcome, "gradient_norm": gradient.norm()}
 
-    def subsample(self, samples: Samples, rng: Generator) -> Samples:
-        available = samples.mask.shape[1]
-        if not 0 < self.config.fisher_samples < available:
-            return samples
-        # Spread over each task's own steps, so that tasks with short episodes get as many.
-        quantile = torch.from_numpy(rng.random(self.config.fisher_samples, "float32"))
-        count = samples.mask.sum(1, keepdim=True)
-        return samples.take((quantile.to(count.device) * count).long().clamp(max=available - 1))
+    def subsample(self, stages: Sequence[Samples], rng: Generator) -> list[Samples]:
+        """A few steps of each stage, from which to estimate the Fisher matrix."""
+        *support, query = stages
+        count = math.ceil(self.config.fisher_samples / len(query.mask))
+        if not 0 < count < query.mask.shape[1]:
+            return list(stages)
+        thinned = [_by_advantage(samples, count, rng) for samples in support]
+        return [*thinned, query.take(_stratified(query.mask.float(), count, rng))]
 
     def fisher(self, stages: Sequence[Samples]) -> Product:
         """v ↦ F v, for the Fisher matrix of the adapted policy with respect to θ."""
@@ -87,3 +89,22 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
         policy = self.policy.distribution(weights, query.observation)
         share = query.mask / query.mask.sum(1, keepdim=True).clamp(min=1).to(query.advantage)
         return fisher_product(policy, list(self.parameters()), share)
+
+
+def _by_advantage(samples: Samples, count: int, rng: Generator) -> Samples:
+    """An importance sample for mean[A f(s, a)], with as many positive A as negative.
+
+    The inner step's Hessian has that form, and is most of the noise in a uniform sample.
+    """
+    advantage, steps = samples.advantage, samples.mask.shape[1]
+    by_sign = torch.cat([advantage, -advantage], dim=1).clamp(min=0)
+    taken = samples.take(_stratified(by_sign, count, rng) % steps)
+    size = samples.task_mean(advantage.abs()).unsqueeze(1)
+    return replace(taken, advantage=taken.advantage.sign() * size)
+
+
+def _stratified(weight: Tensor, count: int, rng: Generator) -> Tensor:
+    """[task, count] indices, one from each equal share of a task's [task, sample] weights."""
+    total = weight.cumsum(1)
+    quantile = torch.from_numpy((np.arange(1, count + 1) - rng.random(count)) / count).to(total)
+    return torch.searchsorted(total, quantile * total[:, -1:])

@@ -50,15 +50,18 @@ def linear_layers(sizes: Sequence[int], output_gain: float) -> list[nn.Linear]:
 
 
 class Mlp(nn.Module):
-    """Linear layers of these sizes, with tanh between them."""
+    """Linear layers of these sizes, with the activation between them."""
 
-    def __init__(self, sizes: Sequence[int], output_gain: float = 1.0) -> None:
+    def __init__(
+        self, sizes: Sequence[int], output_gain: float = 1.0, activation: Activation = "tanh"
+    ) -> None:
         super().__init__()
+        self.activation = activation
         self.layers: Any = nn.ModuleList(linear_layers(sizes, output_gain))
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, output = self.layers
         rows = x.flatten(0, -2)
         for layer in hidden:
-            rows = activate_(affine(rows, layer.weight, layer.bias))
+            rows = activate_(affine(rows, layer.weight, layer.bias), self.activation)
         return affine(rows, output.weight, output.bias).view(*x.shape[:-1], -1)

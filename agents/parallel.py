@@ -14,7 +14,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from metarl.hardware import usable_cores
+from metarl.hardware import even_cuts, usable_cores
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -36,8 +36,7 @@ def pieces(rows: int, row_size: int, device: torch.device, cpu_rows: int = 1) ->
             count += count % 2  # so that two cores finish together
     else:
         count = math.ceil(rows * row_size / GPU_PIECE)
-    count = min(count, rows)
-    return [slice(rows * index // count, rows * (index + 1) // count) for index in range(count)]
+    return even_cuts(rows, count)
 
 
 def each(

@@ -11,7 +11,7 @@ from torch import Tensor
 from metarl.options import Count, NonNegative, Positive, option
 
 from . import parallel
-from .distributions import Distribution
+from .distributions import Distribution, Gaussian
 from .optimisation import AnnealedAdam
 from .returns import clipped_objective, sampled_kl
 
@@ -21,6 +21,7 @@ class ActorCriticConfig:
     lr: Positive = option(1e-3, "Adam's rate, annealed to zero")
     max_gradient_norm: Positive = option(1.0, "longer gradients are scaled down to this")
     entropy_bonus: NonNegative = option(0.0, "weight of the entropy, annealed to zero")
+    overshoot_penalty: NonNegative = option(0.0, "weight of the mean's squared excess over ±1")
     value_weight: Positive = option(0.5, "weight of the critic's squared error")
 
 
@@ -47,8 +48,12 @@ def actor_critic_terms(
         policy_loss = -log_prob * batch["advantage"]
     value_loss, entropy = (value - batch["target"]).square(), policy.entropy()
     bonus = config.entropy_bonus * (1 - progress) * entropy
+    loss = policy_loss + config.value_weight * value_loss - bonus
+    if config.overshoot_penalty and isinstance(policy, Gaussian):
+        # Far outside the box, noise is clipped away and no gradient brings the mean back.
+        loss = loss + config.overshoot_penalty * (policy.mean.abs() - 1).relu().square().sum(-1)
     return {
-        "loss": policy_loss + config.value_weight * value_loss - bonus,
+        "loss": loss,
         "policy_loss": policy_loss,
         "value_loss": value_loss,
         "entropy": entropy,

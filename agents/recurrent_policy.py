@@ -1,6 +1,7 @@
 """RL²'s policy: a recurrent network that sees what it last did, and what came of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -10,14 +11,25 @@ from torch.nn.functional import pad
 
 from metarl.agent import Policy
 from metarl.episodes import Episodes, State
+from metarl.options import Natural, Positive, Width, Widths, option
 from metarl.problem import Problem
 
 from .batches import Batch, pack
 from .distributions import Distribution, from_output
-from .networks import Mlp, activate_, gru
+from .networks import Activation, Mlp, activate_, gru
 from .normaliser import Normaliser
 
-Cell = Literal["lstm", "gru"]
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    cell: Literal["lstm", "gru"] = option("lstm", "the recurrent cell")
+    memory: Width = option(64, "its width")
+    memory_steps: Natural = option(0, "at first, its units remember for up to this many steps")
+    pair_inputs: bool = option(False, "also give it last observation × action, and that × reward")
+    encoder: Widths = option((), "widths of layers before it")
+    hidden: Widths = option((64, 64), "widths of the actor's and the critic's layers after it")
+    activation: Activation = option("tanh", "between those layers")
+    action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
 
 
 def raw_inputs(observation: Tensor, last: Mapping[str, Tensor]) -> Tensor:
@@ -28,41 +40,37 @@ def raw_inputs(observation: Tensor, last: Mapping[str, Tensor]) -> Tensor:
     """
     action, reward = last["action"].clamp(-1, 1), last["reward"]
     outcome = [action, reward, action * reward, last["reward_change"], last["ended"]]
+    if "observation" in last:
+        pairs = (last["observation"].unsqueeze(-1) * action.unsqueeze(-2)).flatten(-2)
+        outcome += [pairs, pairs * reward]
     return torch.cat([observation, *outcome, last["elapsed"]], dim=-1)
 
 
 class RecurrentPolicy(Policy):
     """Its state is the network's memory and the last step's outcome, each [task, n]."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        cell: Cell,
-        memory: int,
-        encoder: Sequence[int],
-        hidden: Sequence[int],
-        action_scale: float,
-    ) -> None:
+    def __init__(self, config: NetworkConfig, problem: Problem) -> None:
         super().__init__()
-        self.action_size = problem.action_size
-        self.action_scale = action_scale
-        inputs = problem.observation_size + 2 * problem.action_size + 4
+        self.action_scale, memory = config.action_scale, config.memory
+        self.memory_size = 2 * memory if config.cell == "lstm" else memory
+        self.state_sizes = {"memory": self.memory_size, "action": problem.action_size}
+        self.state_sizes |= dict.fromkeys(["reward", "reward_change", "ended", "elapsed"], 1)
+        if config.pair_inputs:
+            self.state_sizes["observation"] = problem.observation_size
+        inputs = raw_inputs(torch.zeros(1, problem.observation_size), self.blank_state(1)).shape[1]
+
         self.normalise = Normaliser(inputs)
-        self.encoder = Mlp([inputs, *encoder]) if encoder else None
-        recurrent = nn.LSTM if cell == "lstm" else nn.GRU
-        self.core = recurrent([inputs, *encoder][-1], memory, batch_first=True)
-        self.memory_size = 2 * memory if cell == "lstm" else memory
-        with torch.no_grad():
-            # The LSTM's forget gate and the GRU's update gate: start by remembering.
-            self.core.get_parameter("bias_hh_l0")[memory : 2 * memory] += 1
+        self.encoder = Mlp([inputs, *config.encoder]) if config.encoder else None
+        recurrent = nn.LSTM if config.cell == "lstm" else nn.GRU
+        self.core = recurrent([inputs, *config.encoder][-1], memory, batch_first=True)
+        _start_by_remembering(self.core, config.memory_steps)
         self.feature_size = memory + inputs
-        self.actor = Mlp([self.feature_size, *hidden, problem.action_size], output_gain=0.01)
+        sizes = [self.feature_size, *config.hidden, problem.action_size]
+        self.actor = Mlp(sizes, output_gain=0.01, activation=config.activation)
         self.log_std = None if problem.discrete else nn.Parameter(torch.zeros(problem.action_size))
 
     def blank_state(self, tasks: int) -> State:
-        sizes = {"memory": self.memory_size, "action": self.action_size}
-        names = ("memory", "action", "reward", "reward_change", "ended", "elapsed")
-        return {name: torch.zeros(tasks, sizes.get(name, 1)) for name in names}
+        return {name: torch.zeros(tasks, size) for name, size in self.state_sizes.items()}
 
     def remember(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Features [row, time, feature] for normalised inputs, and the [row, memory] after them."""
@@ -87,13 +95,13 @@ class RecurrentPolicy(Policy):
     def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:
         inputs = self.normalise(raw_inputs(observation[:, 0], state))
         features, memory = self.remember(inputs.unsqueeze(1), state["memory"])
-        return self.distribution(features).sample(rng), state | {"memory": memory}
+        seen = {"observation": observation[:, 0].clone()} if "observation" in state else {}
+        return self.distribution(features).sample(rng), state | seen | {"memory": memory}
 
     def observe(self, state: State, action: Tensor, reward: Tensor, ended: Tensor) -> State:
         # Across an episode's start, a change in reward would measure the reset, not the action.
         change = (reward - state["reward"]) * (state["elapsed"] > 0)
-        return {
-            "memory": state["memory"],
+        return state | {
             "action": action[:, 0],
             "reward": reward.clone(),
             "reward_change": change,
@@ -102,7 +110,20 @@ class RecurrentPolicy(Policy):
         }
 
 
-def as_trials(episodes: Episodes) -> Batch:
+@torch.no_grad()
+def _start_by_remembering(core: nn.RNNBase, steps: int) -> None:
+    """With `steps`, the units' time scales are spread up to that (Tallec and Ollivier 2018)."""
+    # The second gate keeps the memory, in both cells. The LSTM's first one writes to it.
+    write, keep, *_ = core.get_parameter("bias_hh_l0").split(core.hidden_size)
+    if not steps:
+        keep += 1
+        return
+    keep.copy_(torch.linspace(1, steps, core.hidden_size).log())
+    if isinstance(core, nn.LSTM):
+        write.copy_(-keep)
+
+
+def as_trials(episodes: Episodes, pair_inputs: bool = False) -> Batch:
     """Each task's episodes end to end, as [trial, time, ...], with the inputs that `act` saw.
 
     This is `RecurrentPolicy.observe` for all steps at once.
@@ -116,7 +137,8 @@ def as_trials(episodes: Episodes) -> Batch:
     }
     outcome["elapsed"] = (time.unsqueeze(-1) + 1) * (1 - outcome["ended"])
     steps = pack(outcome | {"observation": episodes.observation[:, :, :-1]}, episodes.mask)
-    last = {name: pad(steps[name][:, :-1], (0, 0, 1, 0)) for name in outcome}
+    recalled = [*outcome, "observation"] if pair_inputs else outcome
+    last = {name: pad(steps[name][:, :-1], (0, 0, 1, 0)) for name in recalled}
     return {
         "inputs": raw_inputs(steps["observation"], last),
         "action": steps["action"],

@@ -17,28 +17,23 @@ from torch.nn.functional import pad
 from metarl.agent import Agent, Metrics
 from metarl.episodes import Episodes, State
 from metarl.errors import UsageError
-from metarl.options import Count, Fraction, NonNegative, Positive, Width, Widths, option
+from metarl.options import Count, Fraction, NonNegative, option
 from metarl.problem import Problem, TaskBatch
 from metarl.sampler import Sampler
 
 from . import parallel, ppo, returns
 from .batches import Batch, to_device
-from .distributions import check_action_scale
+from .distributions import check_continuous_options
 from .networks import Mlp
 from .normaliser import Normaliser
 from .optimisation import AnnealedAdam, mean_metrics
-from .recurrent_policy import Cell, RecurrentPolicy, as_trials
+from .recurrent_policy import NetworkConfig, RecurrentPolicy, as_trials
 
 
 @dataclass(frozen=True)
-class RecurrentConfig(ppo.ActorCriticConfig):
+class RecurrentConfig(NetworkConfig, ppo.ActorCriticConfig):
     tasks_per_batch: Count = option(64, "trials in a batch")
     episodes: Count = option(2, "episodes in a trial")
-    cell: Cell = option("lstm", "the recurrent cell")
-    memory: Width = option(64, "its width")
-    encoder: Widths = option((), "widths of layers before it")
-    hidden: Widths = option((64, 64), "widths of the actor's and the critic's layers after it")
-    action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
     chunk_steps: Count = option(50, "how many steps back gradients flow through memory")
     gamma: Fraction = option(0.97, "discount")
     gae_lambda: Fraction = option(0.9, "λ of the advantage estimate")
@@ -64,12 +59,11 @@ class RecurrentAgent(Agent[ConfigT]):
         self.uses_task = config.critic_sees_task or config.task_prediction > 0
         if self.uses_task and not problem.feature_size:
             raise UsageError("agent.critic_sees_task and task_prediction need tasks with features")
-        check_action_scale(config, problem)
-        self.policy = RecurrentPolicy(
-            problem, config.cell, config.memory, config.encoder, config.hidden, config.action_scale
-        )
+        check_continuous_options(config, problem)
+        self.policy = RecurrentPolicy(config, problem)
         told = 1 + config.critic_sees_task * problem.feature_size  # and the trial's elapsed share
-        self.critic = Mlp([self.policy.feature_size + told, *config.hidden, 1], output_gain=0.01)
+        sizes = [self.policy.feature_size + told, *config.hidden, 1]
+        self.critic = Mlp(sizes, output_gain=0.01, activation=config.activation)
         if config.task_prediction:
             self.predictor = Mlp([config.memory, *config.hidden[:1], problem.feature_size])
         self.normalise_task = Normaliser(problem.feature_size * self.uses_task)
@@ -106,7 +100,7 @@ class RecurrentAgent(Agent[ConfigT]):
         return metrics
 
     def trials(self, episodes: Episodes, tasks: TaskBatch) -> Batch:
-        batch = as_trials(episodes)
+        batch = as_trials(episodes, self.config.pair_inputs)
         if self.uses_task:
             batch["task"] = tasks.features
         return to_device(batch, self.device)

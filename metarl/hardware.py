@@ -19,6 +19,12 @@ def usable_cores() -> int:
     return int(loky.cpu_count())
 
 
+def even_cuts(size: int, parts: int) -> list[slice]:
+    """Up to `parts` shares of the work, none of them empty."""
+    parts = min(parts, size)
+    return [slice(size * index // parts, size * (index + 1) // parts) for index in range(parts)]
+
+
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """Workers and the learner's own threads fill the cores, so PyTorch's would only fight them."""

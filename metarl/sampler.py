@@ -1,9 +1,7 @@
 """Cuts a batch of episodes into jobs, and puts the results together."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import torch
 from numpy.random import Generator
@@ -12,6 +10,7 @@ from . import seeding, transport
 from .agent import Policy
 from .episodes import Episodes, State
 from .errors import RunError
+from .hardware import even_cuts
 from .pools import Pool
 from .problem import Problem, TaskBatch
 from .rollout import Job
@@ -77,8 +76,8 @@ class Sampler:
     ) -> Episodes:
         start = time.perf_counter()
         state = {key: value.detach().cpu() for key, value in state.items()}
-        task_cuts = list(_cuts(len(tasks), self.jobs))
-        episode_cuts = list(_cuts(side_by_side, self.jobs // len(task_cuts)))
+        task_cuts = even_cuts(len(tasks), self.jobs)
+        episode_cuts = even_cuts(side_by_side, self.jobs // len(task_cuts))
         jobs = [
             Job(
                 tasks=list(tasks.tasks[task_cut]),
@@ -111,9 +110,3 @@ class Sampler:
         for stage in scores.chunk(stages, dim=2):
             mean_return, success = stage.nanmean((1, 2)).tolist()
             self.tally.stages.append((mean_return, success))
-
-
-def _cuts(size: int, parts: int) -> Iterator[slice]:
-    parts = min(parts, size)
-    edges = (size * index // parts for index in range(parts + 1))
-    return (slice(start, stop) for start, stop in pairwise(edges))

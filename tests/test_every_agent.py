@@ -142,7 +142,7 @@ def test_evaluation_leaves_the_agent_and_its_normaliser_alone(name):
 
 def another_value(name, value, annotation):
     special = {"fisher_samples": 5, "minibatch_steps": 8, "chunk_steps": 2, "backtracks": 1}
-    special |= {"clip": 1e-4, "max_gradient_norm": 1e-3, "cg_iterations": 2}
+    special |= {"clip": 1e-4, "max_gradient_norm": 1e-3, "cg_iterations": 2, "memory_steps": 9}
     if name in special:
         return special[name]
     if typing.get_origin(annotation) is typing.Literal:
@@ -155,6 +155,8 @@ def another_value(name, value, annotation):
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_each_option_changes_the_result(name):
     base = {"maml-trpo": {"max_kl": 3.0}, "oracle": {"inner_steps": 1}}.get(name, {})
+    if name not in MAML:
+        base |= {"action_scale": 9.0}  # so that some means leave the action box
 
     def outcome(**options):
         agent, sampler = make(name, Guess(horizon=6, ends_early=True), **base | options)
@@ -175,6 +177,7 @@ def test_each_option_changes_the_result(name):
     ("agent", "tasks", "option"),
     [
         ("rl2", "bandit", {"action_scale": 2.0}),
+        ("multitask", "bandit", {"overshoot_penalty": 0.1}),
         ("maml-trpo", "bandit", {"action_scale": 2.0}),
         ("multitask", "navigation", {"private_heads": True}),
         ("rl2-a2c", "bandit", {"clip": 0.1}),

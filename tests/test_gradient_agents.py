@@ -135,10 +135,25 @@ def test_fisher_product_is_the_hessian_of_the_kl(discrete, inner_steps, kept, mo
 
 
 def test_fisher_subsample_takes_only_real_steps():
-    agent, sampler = make("maml-trpo", Guess(horizon=9, ends_early=True), fisher_samples=5)
-    samples = double_stages(agent, sampler)[0]
-    assert not samples.mask.all()
-    assert agent.subsample(samples, np.random.default_rng(0)).mask.tolist() == [[True] * 5] * 3
+    agent, sampler = make("maml-trpo", Guess(horizon=9, ends_early=True), fisher_samples=15)
+    stages = double_stages(agent, sampler)
+    for whole, part in zip(stages, agent.subsample(stages, np.random.default_rng(0)), strict=True):
+        assert not whole.mask.all()
+        assert part.mask.tolist() == [[True] * 5] * 3
+
+
+def test_fisher_subsample_estimates_the_inner_gradient_and_the_query_without_bias():
+    agent, sampler = make("maml-trpo", Guess(horizon=9, ends_early=True), fisher_samples=12)
+    stages, rng = double_stages(agent, sampler), np.random.default_rng(0)
+
+    def means(support, query):
+        weighted = support.task_mean(support.advantage * support.action[..., 0])
+        return torch.stack([weighted, query.task_mean(query.action[..., 0])])
+
+    estimates = torch.stack([means(*agent.subsample(stages, rng)) for _ in range(1000)])
+    errors = (estimates.mean(0) - means(*stages)).abs()
+    assert (errors < 4 * estimates.std(0) / 1000**0.5).all()
+    assert (estimates[0] - means(*stages)).abs().max() > 10 * errors.max()
 
 
 def test_trpo_step_improves_within_its_region():

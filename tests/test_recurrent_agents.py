@@ -8,7 +8,9 @@ from helpers import RECURRENT, make
 from torch.testing import assert_close
 from toys import Guess
 
-from metarl.agents import parallel
+from metarl.agents import parallel, ppo
+from metarl.agents.distributions import Gaussian
+from metarl.config import resolve
 
 
 def trial(agent, sampler, count=5):
@@ -20,7 +22,7 @@ def trial(agent, sampler, count=5):
 @pytest.mark.parametrize(("cell", "count"), [("lstm", 5), ("lstm", 130), ("gru", 5)])
 @pytest.mark.parametrize("discrete", [False, True])
 def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count, discrete):
-    options = {"cell": cell, "chunk_steps": 2, "encoder": [4]}
+    options = {"cell": cell, "chunk_steps": 2, "encoder": [4], "pair_inputs": discrete}
     agent, sampler = make(name, Guess(discrete, ends_early=True), **options)
     tasks, log_probs = sampler.draw_tasks(count), []
     episodes = sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 3)
@@ -125,6 +127,37 @@ def test_cutting_the_batch_into_pieces_does_not_change_the_gradient(name, monkey
     monkeypatch.setattr(parallel, "CPU_PIECE", 1)
     cut.descend(cut.score(trials)[0], 0.5)
     assert_close([p.grad for p in cut.parameters()], [p.grad for p in whole.parameters()])
+
+
+def test_paired_inputs_file_each_reward_under_the_state_and_action_that_earned_it():
+    agent, sampler = make("rl2", "tabular-mdp", pair_inputs=True)
+    episodes, tasks = trial(agent, sampler)
+    filed = agent.trials(episodes, tasks)["inputs"][0, 1:, -51:-1]
+    state, action = episodes.observation[0, :, :-1].argmax(-1), episodes.action[0].argmax(-1)
+    expected = torch.zeros(30, 10, 5)
+    expected[range(30), state.flatten(), action.flatten()] = episodes.reward[0].flatten()
+    assert torch.equal(filed, expected.flatten(1)[:-1])
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_memory_steps_make_an_untrained_cell_remember(cell):
+    def kept(steps):
+        options = {"name": "rl2", "cell": cell, "memory_steps": steps}
+        policy = resolve([{"agent": options, "tasks": "bandit"}]).agent.policy
+        inputs = torch.zeros(2, 100, len(policy.normalise.mean))
+        _, memory = policy.remember(inputs, torch.eye(2)[:, :1].expand(-1, policy.memory_size))
+        return (memory[0] - memory[1]).abs().mean()
+
+    assert kept(200) > 0.1 > 100 * kept(0)
+
+
+def test_the_overshoot_penalty_touches_only_means_outside_the_box():
+    policy = Gaussian(torch.tensor([[0.9, -1.0], [3.0, -1.5]]), torch.zeros(2))
+    batch = dict.fromkeys(["advantage", "target", "log_prob"], torch.zeros(2))
+    batch |= {"action": policy.mean, "mask": torch.ones(2, dtype=torch.bool)}
+    config = ppo.PpoConfig(overshoot_penalty=2.0)
+    loss = ppo.actor_critic_terms(policy, torch.zeros(2), batch, config, 0.0)["loss"]
+    assert loss.tolist() == [0, 2 * (2**2 + 0.5**2)]
 
 
 def test_the_task_s_features_never_reach_the_actor():

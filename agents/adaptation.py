@@ -19,7 +19,8 @@ from . import parallel, returns
 from .baseline import fit_baselines
 from .batches import pack, to_device
 from .distributions import Distribution, check_continuous_options
-from .mlp_policy import MlpPolicy, Weights, initial_weights, per_task
+from .inner_loop import Weights, gradient_step
+from .mlp_policy import MlpPolicy, initial_weights, per_task
 from .networks import Activation
 
 
@@ -29,7 +30,7 @@ class AdaptationConfig:
     episodes: Count = option(20, "episodes on each task for one inner step")
     inner_steps: Natural = option(1, "gradient steps of adaptation")
     inner_lr: Positive = option(0.1, "their size, α")
-    extra_step_scale: Positive = option(0.5, "multiplies α in test steps past inner_steps")
+    extra_step_scale: Positive = option(0.5, "test step k past inner_steps has α × this / k")
     hidden: Widths = option((64, 64), "widths of the policy's hidden layers")
     activation: Activation = option("tanh", "between those layers")
     action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
@@ -133,19 +134,12 @@ class GradientAgent(Agent[ConfigT]):
     ) -> Weights:
         """θ + α ∇J. Tasks are summed, not averaged, so a step does not shrink with their number."""
         objective = self.inner_objective(policy, samples).sum()
-        gradients = torch.autograd.grad(
-            objective, list(weights.values()), create_graph=second_order, retain_graph=True
-        )
         rate = self.config.inner_lr
-        if stage >= max(self.config.inner_steps, 1):
-            rate *= self.config.extra_step_scale
-        if self.log_rate_scales:
-            scales = (self.log_rate_scales[name].exp() for name in weights)
-            gradients = tuple(map(torch.mul, scales, gradients))
-        return {
-            name: torch.add(weight, gradient, alpha=rate)
-            for (name, weight), gradient in zip(weights.items(), gradients, strict=True)
-        }
+        # Standardised advantages do not shrink near the optimum, so the steps have to.
+        if (extra := stage + 1 - max(self.config.inner_steps, 1)) > 0:
+            rate *= self.config.extra_step_scale / extra
+        scales = [self.log_rate_scales[name] for name in weights if self.log_rate_scales]
+        return gradient_step(weights, objective, rate, scales, second_order)
 
     def adapt_detached(self, samples: Samples, stage: int) -> Weights:
         """One step from the weights that drew `samples`, with no graph behind the result."""

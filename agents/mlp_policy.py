@@ -11,11 +11,10 @@ from metarl.episodes import State
 from metarl.problem import Problem
 
 from .distributions import Distribution, from_output
+from .inner_loop import Weights
 from .kernels import matmul
 from .networks import Activation, activate_, linear_layers
 from .normaliser import Normaliser
-
-Weights = dict[str, Tensor]  # each [inputs, outputs] if shared, or [task, inputs, outputs]
 
 
 def initial_weights(problem: Problem, hidden: Sequence[int]) -> nn.ParameterDict:
@@ -35,7 +34,7 @@ def per_task(weights: Weights, tasks: int) -> Weights:
 
 
 class MlpPolicy(Policy):
-    """Its state is each task's weights."""
+    """Its state is each task's weights, [task, inputs, outputs]."""
 
     def __init__(
         self, problem: Problem, depth: int, activation: Activation, action_scale: float

@@ -16,7 +16,8 @@ from metarl.sampler import Sampler
 from . import parallel, ppo, returns
 from .adaptation import AdaptationConfig, GradientAgent
 from .batches import Batch, pack, to_device
-from .mlp_policy import Weights, per_task
+from .inner_loop import Weights
+from .mlp_policy import per_task
 from .networks import Mlp
 from .normaliser import Normaliser
 from .optimisation import AnnealedAdam, mean_metrics

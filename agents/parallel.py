@@ -40,10 +40,13 @@ def pieces(rows: int, row_size: int, device: torch.device, cpu_rows: int = 1) ->
 
 
 def each(
-    function: Callable[[Piece], Result], pieces: Sequence[Piece], device: torch.device
+    function: Callable[[Piece], Result],
+    pieces: Sequence[Piece],
+    device: torch.device,
+    threaded: bool = True,
 ) -> Iterator[Result]:
     """`map`, in order. A GPU takes its pieces one after another."""
-    if device.type != "cpu" or len(pieces) == 1:
+    if device.type != "cpu" or len(pieces) == 1 or not threaded:
         return map(function, pieces)
     return _threads(os.getpid()).map(
         torch.set_grad_enabled(torch.is_grad_enabled())(function), pieces
@@ -54,19 +57,20 @@ def accumulate_gradients(
     loss_of: Callable[[Piece], tuple[Tensor, Result]],
     pieces: Sequence[Piece],
     parameters: Iterable[Tensor],
+    threaded: bool = True,
 ) -> list[Result]:
     """Set `.grad` to the gradient of the pieces' summed loss, and return their other results."""
     parameters = list(parameters)
 
     def differentiate(piece: Piece) -> tuple[Sequence[Tensor], Result]:
         loss, result = loss_of(piece)
-        return torch.autograd.grad(loss, parameters), result
+        return torch.autograd.grad(loss, parameters, materialize_grads=True), result
 
     results: list[Result] = []
     totals: Sequence[Tensor] = ()
-    for gradients, result in each(differentiate, pieces, parameters[0].device):
+    for gradients, result in each(differentiate, pieces, parameters[0].device, threaded):
         totals = list(map(torch.add, totals, gradients)) if results else gradients
         results.append(result)
     for parameter, total in zip(parameters, totals, strict=True):
-        parameter.grad = total.contiguous()
+        parameter.grad = torch.empty_like(parameter).copy_(total)  # fused Adam needs one layout
     return results

@@ -14,11 +14,12 @@ from measure import measure, ours, table, watch
 from speed import BANDIT, LARGE_RL2, maml
 
 import metarl
+from metarl import registry
 from metarl.config import resolve
-from metarl.experiment import RlExperiment
 from metarl.hardware import one_torch_thread, usable_cores
 from metarl.history import read_history
 from metarl.pools import WorkerPool
+from metarl.reinforcement import RlExperiment
 
 METARL = [sys.executable, "-m", "metarl"]
 
@@ -120,7 +121,7 @@ def sizes():
 def everything():
     """Every trainable agent on every family: one update, on short episodes for the simulators."""
     agents = ["maml-trpo", "maml-pg", "promp", "rl2", "rl2-a2c", "multitask", "oracle"]
-    families = [name for name in metarl.available()["tasks"] if not name.startswith("ml1-")]
+    families = [name for name in registry.TASKS if not name.startswith("ml1-")]
     rows = []
     with closing(WorkerPool(2)) as pool, one_torch_thread():
         for name in [*families, "ml1-reach"]:

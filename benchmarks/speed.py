@@ -17,6 +17,7 @@ PEERS = {
     "Meta-World": ["metaworld_vector sync", "metaworld_vector async"],
     "EnvPool, ML10": ["envpool_ml10 8 8", "envpool_ml10 8 4"],
     "sb3-contrib": ["recurrent_ppo 1", "recurrent_ppo 2"],
+    "higher": ["higher_sinusoid 1", "higher_sinusoid 2"],
     "physics, cheetah": ["physics half_cheetah.xml 5 200"],
     "physics, ant": ["physics ant.xml 5 60"],
     "physics, walker": ["physics walker2d_v5.xml 4 20"],
@@ -30,13 +31,13 @@ def maml(tasks, episodes, width=64, **more):
     return {"tasks_per_batch": tasks, "episodes": episodes, "hidden": [width] * 2, **more}
 
 
-def maml_rows(name, tasks, agent, fisher_samples, targets, /, **settings):
-    """With the default, the whole Fisher matrix, and with a subsampled one."""
-    shortcut = agent | {"fisher_samples": fisher_samples}
+def maml_rows(name, tasks, agent, targets, /, **settings):
+    """With the default, a subsampled Fisher matrix, and with the whole one."""
+    whole = agent | {"fisher_samples": 0}
     return {
         name: (ours("training", "maml-trpo", tasks, agent=agent, **settings), targets),
-        f"{name}-subsampled": (
-            ours("training", "maml-trpo", tasks, agent=shortcut, **settings),
+        f"{name}-whole": (
+            ours("training", "maml-trpo", tasks, agent=whole, **settings),
             dict.fromkeys(targets),
         ),
     }
@@ -51,6 +52,7 @@ LARGE_RL2 = {"tasks_per_batch": 20, "episodes": 10, "cell": "gru", "memory": 256
 LARGE_RL2 |= {"encoder": [256, 256], "hidden": [], "chunk_steps": 250, "minibatch_steps": 25_000}
 BANDIT = {"tasks_per_batch": 512, "memory": 48, "hidden": [], "epochs": 1, "chunk_steps": 100}
 BANDIT |= {"minibatch_steps": 12_800, "critic_sees_task": False}
+SINUSOID = {"tasks_per_batch": 25, "hidden": [40, 40], "inner_steps": 1, "learn_inner_lr": False}
 
 # Our command, and the target ratio to each peer.
 WORK = {
@@ -68,17 +70,20 @@ WORK = {
         "cheetah-maml",
         "cheetah-dir",
         maml(40, 20),
-        200,
         {"Gymnasium, cheetah": 2},
         tasks={"horizon": 100},
     ),
-    **maml_rows("navigation-maml", "navigation", maml(20, 20), 100, {"Gymnasium, cheetah": 12}),
-    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), 200, {"Meta-World": 2.2}),
+    **maml_rows("navigation-maml", "navigation", maml(20, 20), {"Gymnasium, cheetah": 12}),
+    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), {"Meta-World": 2.2}),
     "ml10-rl2": (ours("training", "rl2", "ml10", agent=LARGE_RL2), {"Meta-World": 1}),
     "ml10-rl2-preset": (ours("training", "rl2", "ml10"), {"Meta-World": 3}),
     "bandit-rl2": (
         ours("training", "rl2", "bandit", agent=BANDIT, tasks={"pulls": 100}, jobs=2),
         {"sb3-contrib": 6},
+    ),
+    "sinusoid-maml": (
+        ours("training", "maml", "sinusoid", agent=SINUSOID, tasks={"shots": 10}),
+        {"higher": 5},
     ),
 }
 
@@ -102,7 +107,7 @@ def main():
     samples = {name: [] for name in commands}
     for repeat in range(arguments.repeats):
         for name, command in commands.items():
-            if not (repeat and name == "ml10-maml"):  # one iteration takes over a minute
+            if not (repeat and name == "ml10-maml-whole"):  # one iteration takes over a minute
                 samples[name].append(measure(command))
 
     def best(name):

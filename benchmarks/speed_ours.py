@@ -5,8 +5,7 @@ import sys
 import time
 
 from metarl.config import resolve
-from metarl.experiment import RlExperiment
-from metarl.launch import open_sampler
+from metarl.registry import experiment_class
 
 SECONDS = 3  # of timed work, in whole batches
 
@@ -26,10 +25,10 @@ def timed(batch, warm_up):
 def main(kind, agent_name, tasks, settings):
     setup = resolve([{"agent": agent_name, "tasks": tasks, "device": "cpu"}, json.loads(settings)])
     agent = setup.agent
-    with open_sampler(setup) as sampler:
-        experiment = RlExperiment(agent, sampler, setup.run)
+    with experiment_class(agent.paradigm).open(setup, None) as experiment:
 
         def rollouts(index):
+            sampler = experiment.sampler
             sampler.seed(index)
             batch = sampler.draw_tasks(agent.config.tasks_per_batch)
             episodes = agent.episodes_per_stage if index else 1

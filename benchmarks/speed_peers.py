@@ -147,5 +147,32 @@ def recurrent_ppo(threads):
     return rate(lambda: model.learn(trials * pulls), trials * pulls)
 
 
+def higher_sinusoid(threads):
+    """Tasks per second of second-order MAML, as a loop over 25 tasks of 10 + 10 points."""
+    import higher
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(int(threads))
+    layers = [nn.Linear(1, 40), nn.ReLU(), nn.Linear(40, 40), nn.ReLU(), nn.Linear(40, 1)]
+    network, error = nn.Sequential(*layers), nn.MSELoss()
+    inner, outer = (
+        torch.optim.SGD(network.parameters(), 0.01),
+        torch.optim.Adam(network.parameters()),
+    )
+
+    def update():
+        x = torch.empty(25, 20, 1).uniform_(-5, 5)
+        y = torch.empty(25, 1, 1).uniform_(0.1, 5) * torch.sin(x - np.pi * torch.rand(25, 1, 1))
+        outer.zero_grad()
+        for inputs, values in zip(x, y, strict=True):
+            with higher.innerloop_ctx(network, inner, copy_initial_weights=False) as (model, sgd):
+                sgd.step(error(model(inputs[:10]), values[:10]))
+                (error(model(inputs[10:]), values[10:]) / 25).backward()
+        outer.step()
+
+    return rate(update, 25)
+
+
 if __name__ == "__main__":
     print(json.dumps({"speed": globals()[sys.argv[1]](*sys.argv[2:])}))

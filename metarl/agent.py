@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from .episodes import Episodes, State
 from .problem import Problem, TaskBatch
+from .tasks import TaskDistribution
 
 if TYPE_CHECKING:
     from .sampler import Sampler
@@ -46,21 +47,20 @@ class NoOptions:
     pass
 
 
-class Agent(nn.Module, ABC, Generic[ConfigT]):
-    """A policy, a way to adapt it and a way to train it.
+class Learner(nn.Module, ABC, Generic[ConfigT]):
+    """What a run trains, in any paradigm.
 
     Checkpoints hold its parameters, its buffers, and any optimiser that is an attribute.
     """
 
     Config: ClassVar[type[Any]] = NoOptions  # a dataclass, whose fields are `--agent.OPTION`s
+    paradigm: ClassVar[str]
     trainable: ClassVar[bool] = True
 
-    policy: Policy
     stages: int = 1
-    episodes_per_stage: int = 1
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:
-        """Raise `UsageError` here for a problem that the agent cannot take."""
+        """Raise `UsageError` here for a problem that it cannot take."""
         super().__init__()
         self.config = config
         self.problem = problem
@@ -77,6 +77,15 @@ class Agent(nn.Module, ABC, Generic[ConfigT]):
     @property
     def device(self) -> torch.device:
         return next((parameter.device for parameter in self.parameters()), torch.device("cpu"))
+
+
+class Agent(Learner[ConfigT]):
+    """A policy, a way to adapt it and a way to train it."""
+
+    paradigm = TaskDistribution.paradigm
+
+    policy: Policy
+    episodes_per_stage: int = 1
 
     def initial_state(self, tasks: TaskBatch) -> State:
         return {}

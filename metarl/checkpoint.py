@@ -52,9 +52,13 @@ class Checkpoint:
             raise UsageError(f"the checkpoint does not fit these settings: {detail}") from None
         for name, optimiser in _optimisers(learner).items():
             state: dict[int, dict[str, Tensor]] = {}
+            parameters = [p for group in optimiser.param_groups for p in group["params"]]
             for path, tensor in self._under(name).items():
                 index, key = path.split("/")
-                state.setdefault(int(index), {})[key] = tensor.clone()
+                # Fused optimisers assume that state is laid out in memory as its parameter is.
+                parameter = parameters[int(index)]
+                like = parameter if parameter.shape == tensor.shape and tensor.dim() else tensor
+                state.setdefault(int(index), {})[key] = torch.empty_like(like).copy_(tensor)
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
 
     def to_bytes(self) -> bytes:

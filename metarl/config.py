@@ -5,12 +5,12 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
 from . import presets, registry
-from .agent import Agent
+from .agent import Learner
 from .errors import UsageError
 from .hardware import DeviceName
 from .options import Count, Natural, Positive, build, option, option_values
@@ -19,6 +19,7 @@ from .seeding import seeded_torch
 from .tasks import TaskDistribution
 
 Layer = Mapping[str, Any]  # shaped as config.toml is: run options, and [agent] and [tasks] tables
+LearnerT = TypeVar("LearnerT", bound=Learner[Any])
 
 AN_OBJECT = "(an object)"  # stands for the name of a distribution that has none
 TaskCount = Annotated[int, Meta(ge=1, le=10_000_000)]
@@ -44,7 +45,7 @@ class Setup:
 
     run: RunOptions
     agent_name: str
-    agent: Agent[Any]
+    agent: Learner[Any]
     tasks: TaskDistribution
 
     def to_layer(self) -> dict[str, Any]:
@@ -119,10 +120,15 @@ def resolve(
     else:
         tasks = registry.make_tasks(tasks_name, **task_options)
 
+    if agent_class.paradigm != tasks.paradigm:
+        raise UsageError(
+            f"{agent_name} is for {agent_class.paradigm}, but {tasks.name or 'this'} is "
+            f"{tasks.paradigm}; `metarl list` shows the agents for each"
+        )
     problem = Problem.of(tasks)
     beneath: list[Layer] = []
     if not stored:
-        beneath = [_defaults(tasks, problem), {"agent": agent_class.defaults(problem)}]
+        beneath = [tasks.run_defaults(), {"agent": agent_class.defaults(problem)}]
         beneath += presets.layers_for(agent_name, tasks.name, option_values(tasks))
     settings = merge([*beneath, given])
     del settings["tasks"]
@@ -133,21 +139,13 @@ def resolve(
     return Setup(run, agent_name, agent, tasks)
 
 
-def build_agent(cls: type[Agent[Any]], options: Layer, problem: Problem, seed: int) -> Agent[Any]:
+def build_agent(cls: type[LearnerT], options: Layer, problem: Problem, seed: int) -> LearnerT:
     config = build(cls.Config, options, "agent.")
     with seeded_torch(seed, "weights"):
         return cls(config, problem)
 
 
-def _defaults(tasks: TaskDistribution, problem: Problem) -> Layer:
-    return {
-        "steps": 5_000_000,
-        "jobs": 1 if tasks.cheap else 2,
-        "validation_tasks": max(200 if tasks.cheap else 20, len(problem.groups)),
-    }
-
-
-def _limit_batch(agent: Agent[Any]) -> None:
+def _limit_batch(agent: Learner[Any]) -> None:
     problem = agent.problem
     shape = {f"agent.{name}": size for name, size in agent.batch_shape().items()}
     shape["the tasks' horizon (or pulls)"] = problem.horizon

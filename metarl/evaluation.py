@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import registry
 from .agent import Agent
+from .config import build_agent
 from .episodes import Episodes, State
-from .problem import TaskBatch
+from .problem import Problem, TaskBatch
 from .sampler import Sampler
 
 # Tasks are evaluated in batches, so that memory does not grow with their number.
@@ -21,6 +23,12 @@ TASKS_PER_BATCH = 2000
 class Scores:
     returns: Tensor  # [task, stage], the mean over episodes; NaN if all of them diverged
     success: Tensor  # [task, stage]; NaN where tasks have no such flag
+
+
+def random_agent(problem: Problem) -> Agent[Any]:
+    agent = build_agent(registry.agent_class("random"), {}, problem, seed=0)
+    assert isinstance(agent, Agent)
+    return agent
 
 
 @torch.no_grad()

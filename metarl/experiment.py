@@ -1,69 +1,67 @@
-"""Reinforcement learning, in the terms of the training loop."""
+"""A learner together with its tasks. Each paradigm, such as reinforcement learning, has its own."""
 
-import math
-import time
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
-from .agent import Agent, Metrics
-from .config import RunOptions
-from .evaluation import score_tasks
-from .sampler import Sampler
-from .seeding import seeded_torch
+from .agent import Learner, Metrics
+from .problem import Problem
+from .tasks import Split
+
+if TYPE_CHECKING:
+    from .config import Setup
 
 
-@dataclass
-class RlExperiment:
-    learner: Agent[Any]
-    sampler: Sampler
-    options: RunOptions
+@dataclass(frozen=True)
+class Request:
+    """What `metarl eval` was asked for."""
 
+    split: Split
+    count: int | None
+    stages: int
+    seed: int
+    deterministic: bool
+    trained_on: Problem
+
+
+class Experiment(ABC):
+    """What the commands drive. Its randomness must follow from `iteration`, so that runs resume."""
+
+    learner: Learner[Any]
+
+    @classmethod
+    @abstractmethod
+    def open(
+        cls, setup: "Setup", ray: str | None, training: bool = False
+    ) -> AbstractContextManager[Self]:
+        """With the learner on its device, and any workers running."""
+
+    @staticmethod
+    @abstractmethod
+    def for_use(learner: Any, seed: int) -> Any:
+        """What `metarl.load` returns."""
+
+    @abstractmethod
     def train_step(self, iteration: int, progress: float) -> tuple[int, dict[str, float]]:
-        self.sampler.seed(self.options.seed, "train", iteration)
-        start = time.perf_counter()
-        with seeded_torch(self.options.seed, "learner", iteration):
-            learned = _as_floats(self.learner.train_step(self.sampler, progress))
-        seconds, tally = time.perf_counter() - start, self.sampler.tally
-        return tally.steps, {
-            **_before_and_after("train", tally.stages),
-            "train/diverged_episodes": tally.diverged,
-            **{f"learner/{name}": value for name, value in learned.items()},
-            "time/sampling_seconds": tally.seconds,
-            "time/learning_seconds": seconds - tally.seconds,
-            "time/steps_per_second": tally.steps / seconds,
-        }
+        """The steps taken, and metrics by their TensorBoard tags."""
 
+    @abstractmethod
     def validate(self) -> tuple[list[float], dict[str, float]]:
-        """Always on the same tasks with the same noise, so that checkpoints compare closely."""
-        self.sampler.seed(self.options.seed, "validation")
-        tasks = self.sampler.draw_tasks(self.options.validation_tasks, "validation")
-        scores = score_tasks(self.learner, self.sampler, tasks, self.learner.stages)
-        means = torch.stack([scores.returns.nanmean(0), scores.success.nanmean(0)], dim=1).tolist()
-        mean_return, success = means[-1]
-        score = [0.0 if math.isnan(success) else success, mean_return]
-        return score, _before_and_after("validation", means)
+        """A score, higher being better and later entries breaking ties, and metrics."""
 
+    @abstractmethod
+    def evaluate(self, request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The figures that `metarl eval` prints, and the details that it only stores."""
+
+    @abstractmethod
     def headline(self, metrics: dict[str, float]) -> str:
-        words = f"return {metrics.get('train/return_after', math.nan):.4g}"
-        if "train/success_after" in metrics:
-            words += f"  success {metrics['train/success_after']:.0%}"
-        return words
+        """A few words for the progress bar."""
 
 
-def _before_and_after(split: str, stages: Sequence[Sequence[float]]) -> dict[str, float]:
-    named = {"before": stages[0], "after": stages[-1]} if len(stages) > 1 else {"after": stages[0]}
-    return {
-        f"{split}/{measure}_{when}": value
-        for when, stage in named.items()
-        for measure, value in zip(("return", "success"), stage, strict=True)
-        if not math.isnan(value)
-    }
-
-
-def _as_floats(metrics: Metrics) -> dict[str, float]:
+def as_floats(metrics: Metrics) -> dict[str, float]:
     """With one wait for the GPU, not one for each metric."""
     remote = {k: v for k, v in metrics.items() if isinstance(v, torch.Tensor) and not v.is_cpu}
     fetched = torch.stack([v.detach().float() for v in remote.values()]).tolist() if remote else []

@@ -9,11 +9,11 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from . import registry, seeding
+from . import seeding
 from .agent import Agent
-from .config import build_agent
 from .episodes import Episodes, State
 from .errors import UsageError
+from .evaluation import random_agent
 from .launch import stored_setup
 from .options import Count, Natural, convert
 from .problem import TaskBatch
@@ -45,6 +45,8 @@ def video(
         raise UsageError(f"out cannot be {str(path)!r}: name an .mp4 or a .gif file")
     seed, setup = convert("seed", seed, Natural), stored_setup(directory, tasks)
     agent, sampler = setup.agent, Sampler(setup.tasks)
+    if not isinstance(agent, Agent):
+        raise UsageError(f"{agent.paradigm} has no episodes to film")
     directory.load(checkpoint).restore(agent)
     stages = convert("stages", stages, Count | None) or agent.stages
     sampler.seed(seed, "video")
@@ -52,8 +54,7 @@ def video(
 
     state = agent.initial_state(task)
     if stages == 1:
-        random = build_agent(registry.agent_class("random"), {}, agent.problem, seed)
-        takes = [_film("random policy", random, {}, setup.tasks, task, seed)]
+        takes = [_film("random policy", random_agent(agent.problem), {}, setup.tasks, task, seed)]
     else:
         takes = [_film("before adaptation", agent, state, setup.tasks, task, seed)]
     for stage in range(stages - 1):

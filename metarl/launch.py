@@ -44,13 +44,19 @@ def as_json(value: Any) -> dict[str, Any]:
 
 
 @contextmanager
+def on_device(setup: Setup) -> Iterator[None]:
+    """The learner on its device, and PyTorch set up for it."""
+    keep_freed_memory()
+    setup.agent.to(pick_device(setup.run.device))
+    with one_torch_thread(), full_precision():
+        yield
+
+
+@contextmanager
 def open_sampler(setup: Setup, ray: str | None = None) -> Iterator[Sampler]:
     """A sampler with its workers running, and the agent on its device."""
-    options = setup.run
-    keep_freed_memory()
-    setup.agent.to(pick_device(options.device))
-    with closing(_pool(options, ray)) as pool, one_torch_thread(), full_precision():
-        yield Sampler(setup.tasks, pool, options.jobs)
+    with on_device(setup), closing(_pool(setup.run, ray)) as pool:
+        yield Sampler(setup.tasks, pool, setup.run.jobs)
 
 
 def _pool(options: RunOptions, ray: str | None) -> Pool:

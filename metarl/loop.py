@@ -7,35 +7,18 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any, Protocol
-
-from torch import nn
+from typing import Any
 
 from .checkpoint import Checkpoint, Position
 from .config import RunOptions
 from .errors import RunError
+from .experiment import Experiment
 from .history import History
 from .progress import progress_bar
 from .run_dir import RunDir
 
 LOG_POINTS = 200  # metrics are averaged into at most this many points over the budget
 CHECKPOINT_SECONDS = 30
-
-
-class Experiment(Protocol):
-    """What the loop drives. Its randomness must follow from `iteration`, so that runs resume."""
-
-    @property
-    def learner(self) -> nn.Module: ...
-
-    def train_step(self, iteration: int, progress: float) -> tuple[int, dict[str, float]]:
-        """The steps taken, and metrics by their TensorBoard tags."""
-
-    def validate(self) -> tuple[list[float], dict[str, float]]:
-        """A score, higher being better and later entries breaking ties, and metrics."""
-
-    def headline(self, metrics: dict[str, float]) -> str:
-        """A few words for the progress bar."""
 
 
 class Terminated(SystemExit):

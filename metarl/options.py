@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
@@ -54,6 +55,8 @@ def convert(name: str, value: Any, annotation: Any) -> Any:
     """The value as the annotated type: 2e6 is a valid count, and 64 a valid list of widths."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if typing.get_origin(annotation) is tuple and not isinstance(value, list | tuple):
         value = [value]
     try:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import registry
+from .measures import MEASURES, measures_in
 
 
 def output_to_stderr() -> contextlib.AbstractContextManager[Any]:
@@ -28,6 +29,12 @@ def print_list() -> None:
     print_table([row for row in rows if row[0] not in ml1])
     print("\nMeta-World's ML1: one class, held-out goals")
     print(textwrap.indent(textwrap.fill(" ".join(ml1), 94, break_on_hyphens=False), "  "))
+    for title, names in (
+        ("learners", registry.FEW_SHOT_AGENTS),
+        ("tasks", registry.FEW_SHOT_TASKS),
+    ):
+        print(f"\nFew-shot supervised {title}")
+        print_table([(name, entry.summary) for name, entry in names.items()])
     print("\nTuned presets")
     print_table([(pair,) for pair in registry.available()["presets"]])
 
@@ -53,35 +60,32 @@ def print_evaluation(result: Mapping[str, Any]) -> None:
     tasks = dict(result["distribution"])
     name, options = tasks.pop("name"), ", ".join(f"{k} {v}" for k, v in tasks.items())
     print(f"{result['agent']} on {name}" + (f" ({options})" if options else ""))
-    noise = "last stage without noise" if result["deterministic"] else "sampled actions"
+    measures = measures_in(result)
+    main = MEASURES[measures[0]]
+    noise = "last stage without noise, " if result["deterministic"] else "sampled actions, "
     print(
         f"{result['tasks']:,} {result['split']} tasks, {result['checkpoint']} checkpoint "
-        f"({result['train_steps']:,} steps), {noise}, 95% intervals"
+        f"({result['train_steps']:,} steps), {noise * ('return' in result)}95% intervals"
     )
     if not result["held_out"]:
         print("These tasks are not held out: training draws from the same ones.")
-    rows = [(f"after {stage['episodes_seen']} episodes", stage) for stage in result["curve"]]
+    rows = [(f"after {stage[main.seen]} {main.unit}", stage) for stage in result["curve"]]
     if len(rows) == 1:
         rows = [(result["agent"], result)]
-    rows.append(("random policy", result["random"]))
+    rows.append((main.chance, result["random"]))
     if len(result["classes"]) > 1:
         rows += result["classes"].items()
-    header = ("", "return", "" if result["success"] is None else "success")
+    cells = [(label, *(_cell(figures, name) for name in measures)) for label, figures in rows]
     print()
-    print_table([header, *((label, *_cells(figures)) for label, figures in rows)])
-    if result["diverged_episodes"]:
+    print_table([("", *measures), *cells])
+    if result.get("diverged_episodes"):
         print(f"\n{result['diverged_episodes']} episodes diverged. They count as failures.")
 
 
-def _cells(figures: Mapping[str, Any]) -> list[str]:
-    cells = []
-    for measure, style in (
-        ("return", ".4g" if abs(figures["return"] or 0) < 1000 else ".0f"),
-        ("success", ".1%"),
-    ):
-        value, interval = figures[measure], figures[f"{measure}_ci"]
-        cell = "" if value is None else format(value, style)
-        cells.append(
-            cell + (f"  [{interval[0]:{style}}, {interval[1]:{style}}]" if interval else "")
-        )
-    return cells
+def _cell(figures: Mapping[str, Any], measure: str) -> str:
+    value, interval = figures[measure], figures[f"{measure}_ci"]
+    if value is None:
+        return ""
+    style = ".1%" if MEASURES[measure].fraction else ".4g" if abs(value) < 1000 else ".0f"
+    bounds = f"  [{interval[0]:{style}}, {interval[1]:{style}}]" if interval else ""
+    return format(value, style) + bounds

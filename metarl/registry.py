@@ -1,6 +1,7 @@
 """Names of agents and task distributions. Nothing is imported until it is asked for."""
 
 import importlib
+import pkgutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .errors import UsageError, unknown
 
 if TYPE_CHECKING:
-    from .agent import Agent
+    from .agent import Learner
+    from .experiment import Experiment
     from .tasks import TaskDistribution
 
 
@@ -30,6 +32,16 @@ AGENTS = {
     "thompson": Entry("references:Thompson", "Thompson sampling, for Bernoulli bandits"),
     "ucb": Entry("references:Ucb", "upper confidence bounds, for Bernoulli bandits"),
     "gittins": Entry("references:Gittins", "a finite-horizon index, for Bernoulli bandits"),
+}
+FEW_SHOT_AGENTS = {
+    "maml": Entry("few_shot.gradient:Maml", "initial weights that fine-tune well"),
+    "reptile": Entry("few_shot.gradient:Reptile", "the same, by moving towards fine-tuned weights"),
+    "pretrained": Entry("few_shot.gradient:Pretrained", "trained on all tasks, then fine-tuned"),
+    "protonet": Entry("few_shot.metric:Protonet", "distance to each class's mean embedding"),
+    "matching": Entry("few_shot.metric:Matching", "attention over the support set"),
+    "relation": Entry("few_shot.metric:Relation", "a learned comparison with each class"),
+    "siamese": Entry("few_shot.metric:Siamese", "a same-or-different score for each pair"),
+    "mann": Entry("few_shot.mann:Mann", "an LSTM with an external memory"),
 }
 
 TASKS = {
@@ -68,13 +80,29 @@ TASKS |= {
     f"ml1-{name}": Entry(f"meta_world:ml1_{name}", "Meta-World: one class, held-out goals")
     for name in ML1_CLASSES
 }
+FEW_SHOT_TASKS = {
+    "sinusoid": Entry("few_shot.sinusoid:Sinusoid", "regress a wave of hidden height and phase"),
+    "omniglot": Entry("few_shot.omniglot:Omniglot", "tell handwritten characters apart"),
+    "images": Entry("few_shot.images:Images", "classify a folder with a subfolder for each class"),
+}
+
+EXPERIMENTS = {
+    "reinforcement learning": "reinforcement:RlExperiment",
+    "few-shot supervised learning": "few_shot.experiment:FewShotExperiment",
+}
 
 
 def available() -> dict[str, list[str]]:
     """What `metarl list` shows: agents, task distributions, and the pairs with a tuned preset."""
     from .presets import tuned_pairs
 
-    return {"agents": list(AGENTS), "tasks": list(TASKS), "presets": tuned_pairs()}
+    agents, tasks = [*AGENTS, *FEW_SHOT_AGENTS], [*TASKS, *FEW_SHOT_TASKS]
+    return {"agents": agents, "tasks": tasks, "presets": tuned_pairs()}
+
+
+def experiment_class(paradigm: str) -> type["Experiment"]:
+    found: type[Experiment] = pkgutil.resolve_name(f"metarl.{EXPERIMENTS[paradigm]}")
+    return found
 
 
 _given_agents: dict[str, type] = {}
@@ -87,18 +115,19 @@ def register_agent(cls: type) -> str:
     return name
 
 
-def agent_class(name: str) -> type["Agent[Any]"]:
-    found = _given_agents.get(name) or _resolve(name, "agent", AGENTS, "metarl.agents")
-    from .agent import Agent
+def agent_class(name: str) -> type["Learner[Any]"]:
+    known = AGENTS | FEW_SHOT_AGENTS
+    found = _given_agents.get(name) or find(name, "agent", known, "metarl.agents")
+    from .agent import Learner
 
-    if not (isinstance(found, type) and issubclass(found, Agent)):
+    if not (isinstance(found, type) and issubclass(found, Learner)):
         raise UsageError(f"{name} is not a subclass of metarl.Agent")
     return found
 
 
 def make_tasks(name: str, /, **options: Any) -> "TaskDistribution":
     """The task distribution with this registry name or `module:attribute`."""
-    found = _resolve(name, "task distribution", TASKS, "metarl.envs")
+    found = find(name, "task distribution", TASKS | FEW_SHOT_TASKS, "metarl.envs")
     from .tasks import TaskDistribution
 
     if isinstance(found, TaskDistribution):
@@ -111,10 +140,10 @@ def make_tasks(name: str, /, **options: Any) -> "TaskDistribution":
     return tasks
 
 
-def _resolve(name: str, kind: str, known: Mapping[str, Entry], package: str) -> Any:
+def find(name: str, kind: str, known: Mapping[str, Entry], package: str) -> Any:
+    """What a known name, or a user's `module:attribute`, stands for."""
     if name in known:
-        module, attribute = known[name].target.split(":")
-        return getattr(importlib.import_module(f"{package}.{module}"), attribute)
+        return pkgutil.resolve_name(f"{package}.{known[name].target}")
     if ":" not in name:
         raise unknown(kind, name, known)
     module, _, attribute = name.rpartition(":")

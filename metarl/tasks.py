@@ -68,6 +68,7 @@ class TaskDistribution(Shape, ABC):
 
     seed: Natural = option(0, "fixes the pool of tasks in each split")
 
+    paradigm: ClassVar[str] = "reinforcement learning"
     cheap: ClassVar[bool] = False  # array code that is quicker without workers
     kind: ClassVar[str] = ""  # lets specialised agents recognise their problems
     scored_episodes: ClassVar[int | None] = None  # where a benchmark prescribes their number
@@ -96,6 +97,14 @@ class TaskDistribution(Shape, ABC):
     def groups(self) -> Sequence[str]:
         """The classes of the training split."""
         return sorted({self.group(task) for task in self.sample(256)})
+
+    def run_defaults(self) -> dict[str, Any]:
+        """For a pair without a preset."""
+        return {
+            "steps": 5_000_000,
+            "jobs": 1 if self.cheap else 2,
+            "validation_tasks": max(200 if self.cheap else 20, len(self.groups())),
+        }
 
     def sample(self, count: int, split: Split = "train", seed: int = 0) -> list[Task]:
         if split not in get_args(Split):

@@ -19,14 +19,14 @@ from .rollout import play
 from .run_dir import PathLike, RunDir, Which
 
 
-def load(run: PathLike, checkpoint: Which = "best", seed: int = 0) -> "TrainedAgent":
+def load(run: PathLike, checkpoint: Which = "best", seed: int = 0) -> Any:
     """The run's agent, on the CPU. It needs none of the tasks that it was trained on."""
     directory = RunDir.open(run)
     options = merge([directory.config()])["agent"]
     agent_class = registry.agent_class(options.pop("name"))
     agent = build_agent(agent_class, options, directory.problem(), seed)
     directory.load(checkpoint).restore(agent)
-    return TrainedAgent(agent, seed)
+    return registry.experiment_class(agent.paradigm).for_use(agent, seed)
 
 
 class TrainedAgent:

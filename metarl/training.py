@@ -3,27 +3,26 @@
 import logging
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from . import registry
-from .agent import Agent
+from .agent import Learner
 from .checkpoint import Checkpoint, Position
 from .config import Setup, read_layer, resolve
 from .errors import UsageError
-from .experiment import RlExperiment
-from .hardware import usable_cores
-from .launch import on_its_own_tasks, open_sampler, stored_setup
+from .experiment import Experiment
+from .launch import on_its_own_tasks, stored_setup
 from .loop import Loop
 from .run_dir import PathLike, RunDir
-from .sampler import Sampler
 from .tasks import TaskDistribution
 
 log = logging.getLogger("metarl")
 
 
 def train(
-    agent: str | type[Agent[Any]] | None = None,
+    agent: str | type[Learner[Any]] | None = None,
     tasks: str | TaskDistribution | None = None,
     *,
     out: PathLike | None = None,
@@ -49,12 +48,12 @@ def train(
     ]
     setup = resolve(layers, None if isinstance(tasks, str) else tasks)
     names = (setup.agent_name, setup.tasks.name or "custom", f"seed{setup.run.seed}")
-    with open_sampler(setup, ray) as sampler:
+    with _open(setup, ray) as experiment:
         run = RunDir.claim(*names) if out is None else RunDir(out)
         with run.writing():
             run.require_empty()  # again, now that no one else can write there
-            run.create(setup.to_layer(), {"problem": sampler.problem.to_json()})
-            _train(setup, sampler, run, local=ray is None)
+            run.create(setup.to_layer(), {"problem": setup.agent.problem.to_json()})
+            _train(setup, experiment, run)
     return run.path
 
 
@@ -82,24 +81,21 @@ def resume(
             done = latest.position.steps
             if setup.run.steps != config.get("steps") and (setup.run.steps or math.inf) <= done:
                 raise UsageError(f"steps is the new total, and the run has already taken {done:,}")
-        with open_sampler(setup, ray) as sampler:
+        with _open(setup, ray) as experiment:
             if steps is not None or minutes is not None:
                 new = {key: getattr(setup.run, key) for key in budget if budget[key] is not None}
                 directory.write_config(new | {k: v for k, v in config.items() if k not in budget})
-            _train(setup, sampler, directory, local=ray is None)
+            _train(setup, experiment, directory)
     return directory.path
 
 
-def _train(setup: Setup, sampler: Sampler, run: RunDir, local: bool) -> None:
+def _open(setup: Setup, ray: str | None) -> AbstractContextManager[Experiment]:
+    return registry.experiment_class(setup.tasks.paradigm).open(setup, ray, training=True)
+
+
+def _train(setup: Setup, experiment: Experiment, run: RunDir) -> None:
     if not setup.agent.trainable:
         run.save("latest", Checkpoint.of(setup.agent, Position()))
         return
-    options = setup.run
-    wanted = usable_cores() if options.workers is None else options.workers
-    if local and options.jobs < wanted and (options.workers or not setup.tasks.cheap):
-        log.warning(
-            f"Rollouts use {options.jobs} of {wanted} cores. A new run with --jobs {wanted} "
-            "would use them all."
-        )
     log.info(f"Training in {run.path}")
-    Loop(RlExperiment(setup.agent, sampler, options), options, run).train()
+    Loop(experiment, setup.run, run).train()

@@ -1,3 +1,4 @@
+import fnmatch
 import json
 import os
 import pty
@@ -7,6 +8,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from few_shot_toys import write_omniglot
 from helpers import command, flags, same, tensors, tiny, train_tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -141,7 +143,8 @@ def test_every_preset_is_valid_and_takes_effect():
     for pair in presets.tuned_pairs():
         agent, pattern, *when = pair.split()
         options = {flag[8:]: int(value) for flag, value in zip(when[::2], when[1::2], strict=True)}
-        name = "ml1-reach" if pattern == "ml1-*" else pattern
+        name = fnmatch.filter(metarl.available()["tasks"], pattern)[0]
+        options |= write_omniglot(agent) if name == "omniglot" else {}
         layer = resolve([{"agent": agent, "tasks": {"name": name, **options}}]).to_layer()
         preset = presets.layers_for(agent, name, layer["tasks"])[-1]
         stored = json.loads(json.dumps(layer))

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from few_shot_toys import write_folder
 from helpers import TRAINABLE, command, make, same, tensors, train_tiny
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -9,6 +10,8 @@ from torch.utils._pytree import tree_leaves
 from toys import Guess
 
 import metarl
+from metarl import registry
+from metarl.config import resolve
 from metarl.hardware import full_precision
 from metarl.run_dir import RunDir
 
@@ -89,6 +92,33 @@ def test_no_tensor_is_misplaced_and_no_wait_is_needless(name, discrete):
         name, 2 if name == "rl2" else 3
     )
     assert bus.waits == (name == "maml-trpo")  # the line search has to look
+
+
+def few_shot(name):
+    layer = {"agent": {"name": name, "hidden": [4], "shift": 1}}
+    setup = resolve([layer | {"tasks": {"name": "images", **write_folder("data")}}])
+    return setup.agent, setup.tasks.examples(setup.tasks.sample(2))
+
+
+@pytest.mark.parametrize("name", registry.FEW_SHOT_AGENTS)
+def test_few_shot_learners_misplace_no_tensor(name):
+    learner, examples = few_shot(name)
+    on_meta(learner)
+    with StrictDevices() as bus:
+        learner.train_step(examples.to(learner.device), 0.5)
+        assert learner.predict(examples.to(learner.device), learner.stages).is_meta
+    assert bus.waits == 0
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", registry.FEW_SHOT_AGENTS)
+def test_few_shot_learners_predict_on_cuda_as_on_the_cpu(name):
+    learner, examples = few_shot(name)
+    learner.train_step(examples, 0.5)
+    expected = learner.predict(examples, learner.stages)
+    with full_precision():
+        found = learner.cuda().predict(examples.to(learner.device), learner.stages)
+    assert_close(found.cpu(), expected, atol=1e-4, rtol=1e-3)
 
 
 def test_the_strict_meta_device_catches_a_misplaced_tensor():

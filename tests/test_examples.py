@@ -1,7 +1,6 @@
 import json
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 from helpers import ROOT, command
@@ -60,25 +59,9 @@ def test_commands_in_the_docs_parse(monkeypatch):
 
 def test_the_docs_name_every_option_and_distribution():
     docs = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    options = {
-        f.name for a in registry.AGENTS for f in option_fields(registry.agent_class(a).Config)
-    }
-    families = {name for name in registry.TASKS if not name.startswith("ml1-")}
+    agents, tasks = metarl.available()["agents"], metarl.available()["tasks"]
+    options = {f.name for a in agents for f in option_fields(registry.agent_class(a).Config)}
+    families = {name for name in tasks if not name.startswith("ml1-")}
     assert not [n for n in options | families if f"{n.replace('_', '-')}`" not in docs]
 
 
-def test_the_results_script_writes_its_table(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    import run
-
-    pairs = [
-        run.Pair("rl2", "bandit", 50, settings={"steps": 1}),
-        run.Pair("random", "bandit", 4000),
-    ]
-    monkeypatch.setitem(run.SETS, "tiny", pairs)
-    monkeypatch.setattr("sys.argv", ["run.py", "tiny", "--seeds", "0", "1", "--runs", "out"])
-    for _ in range(2):  # the second time, it finds the runs
-        run.main()
-        _, _, trained, random = Path("out/tiny.md").read_text().splitlines()
-        assert "rl2 bandit --steps 1" in trained
-        assert float(random.split("**")[1]) == pytest.approx(5, abs=0.1)

@@ -210,5 +210,5 @@ def test_cutting_the_batch_into_chunks_does_not_change_the_update(name, monkeypa
 def test_steps_past_those_of_training_are_scaled():
     agent, sampler = make("maml-pg", Guess(), extra_step_scale=0.25)
     samples = double_stages(agent, sampler)[0]
-    moves = [agent.adapt_detached(samples, s)["bias1"] - samples.weights["bias1"] for s in (0, 1)]
-    assert_close(moves[1], 0.25 * moves[0])
+    moves = [agent.adapt_detached(samples, s)["bias1"] - samples.weights["bias1"] for s in range(3)]
+    assert_close(moves[1:], [0.25 * moves[0], 0.125 * moves[0]])

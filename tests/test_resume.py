@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import metarl
 from metarl import loop, run_dir
-from metarl.experiment import RlExperiment
 from metarl.history import read_history
+from metarl.reinforcement import RlExperiment
 from metarl.run_dir import RunDir
 
 

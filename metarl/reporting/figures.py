@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from ..measures import MEASURES
 from .groups import Group
 from .statistics import band, bootstrap
 
@@ -27,11 +28,12 @@ STYLE: Any = {
 
 def figures(groups: Sequence[Group]) -> Iterator[tuple[str, str, bytes]]:
     """A name, a caption and a PNG for each figure that has something to show."""
-    for measure in ("return", "success"):
+    for measure in MEASURES:
         for name, caption, draw in (
-            ("learning", "after adaptation, on validation tasks (faint: training)", _learning),
-            ("adaptation", "on test tasks, as the agent sees more of each", _adaptation),
-            ("classes", "after adaptation, for each test class", _classes),
+            ("learning", "{} after adaptation, on validation tasks (faint: training)", _learning),
+            ("adaptation", "{} on test tasks, as the agent sees more of each", _adaptation),
+            ("classes", "{} after adaptation, for each test class", _classes),
+            ("fit", "The fit to one test task, before and after adaptation", _fit),
         ):
             with matplotlib.rc_context(STYLE):
                 figure = Figure(figsize=(6.4, 4.2), dpi=130, layout="constrained")
@@ -41,7 +43,8 @@ def figures(groups: Sequence[Group]) -> Iterator[tuple[str, str, bytes]]:
                 figure.legend(loc="outside upper center", ncols=min(len(groups) + 1, 3))
                 image = io.BytesIO()
                 figure.savefig(image, format="png")
-            yield f"{name}-{measure}", f"{measure.capitalize()} {caption}.", image.getvalue()
+            caption = caption.format(MEASURES[measure].label.capitalize())
+            yield f"{name}-{measure}", f"{caption}.", image.getvalue()
 
 
 def _label(group: Group) -> str:
@@ -63,10 +66,11 @@ def _learning(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
             steps, mean, low, high = band(validation)
             axes.plot(steps, mean, color=colour, linewidth=2, label=_label(group))
             axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
+            drawn = True
         elif not training and group.label != "random" and (scores := group.scores(measure)):
             level = np.nanmean(np.concatenate(scores)[:, -1])
             axes.axhline(level, color=colour, linestyle="--", label=f"{_label(group)} (test)")
-    axes.set_xlabel("environment steps")
+    axes.set_xlabel(MEASURES[measure].steps)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _finish(axes, groups, measure)
     return drawn
@@ -76,14 +80,14 @@ def _adaptation(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
     drawn = False
     for index, group in enumerate(groups):
         if scores := group.scores(measure):
-            seen = [stage["episodes_seen"] for stage in group.evaluations[0]["curve"]]
+            seen = [stage[MEASURES[measure].seen] for stage in group.evaluations[0]["curve"]]
             mean, low, high = np.array(
                 [bootstrap([run[:, stage] for run in scores]) for stage in range(len(seen))]
             ).T
             axes.plot(seen, mean, "o-", color=f"C{index}", label=_label(group))
             axes.vlines(seen, low, high, color=f"C{index}")
             drawn |= len(seen) > 1
-    axes.set_xlabel("episodes seen of the task")
+    axes.set_xlabel(f"{MEASURES[measure].unit} on the task")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _finish(axes, groups, measure)
     return drawn
@@ -102,7 +106,7 @@ def _classes(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
                 axes.barh(place, np.mean(values), height, color=f"C{index}", label=label)
     axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
     axes.set_xlabel(measure)
-    if measure == "success":
+    if MEASURES[measure].fraction:
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     assert isinstance(axes.figure, Figure)
@@ -110,11 +114,35 @@ def _classes(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
     return True
 
 
+def _fit(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
+    """A panel for each group, from its first run."""
+    shown = [group for group in groups if group.scores(measure) and "fit" in group.evaluations[0]]
+    if not shown:
+        return False
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    axes.remove()
+    panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+    for group, panel in zip(shown, panels, strict=True):
+        fit = group.evaluations[0]["fit"]
+        x, stages, prefix = fit["query_x"], fit["stages"], "" if group is shown[0] else "_"
+        panel.plot(x, fit["query_y"], color="grey", linewidth=3, alpha=0.5, label=f"{prefix}truth")
+        panel.plot(fit["support_x"], fit["support_y"], "k^", zorder=3, label=f"{prefix}support")
+        if len(stages) > 1:
+            panel.plot(x, stages[0], "C2:", label=f"{prefix}before")
+        if len(stages) > 2:
+            panel.plot(x, stages[1], "C1--", label=f"{prefix}after one step")
+        panel.plot(x, stages[-1], "C0", label=f"{prefix}after adaptation")
+        panel.set_title(_label(group), fontsize="medium")
+    return True
+
+
 def _finish(axes: Axes, groups: Sequence[Group], measure: str) -> None:
-    chance = [result["random"][measure] for group in groups for result in group.evaluations]
+    chance = [result["random"].get(measure) for group in groups for result in group.evaluations]
     if chance and None not in chance:
-        axes.axhline(np.mean(chance), color="grey", linestyle=":", label="random policy (test)")
-    axes.set_ylabel(measure)
-    if measure == "success":
+        label = f"{MEASURES[measure].chance} (test)"
+        axes.axhline(np.mean(chance), color="grey", linestyle=":", label=label)
+    axes.set_ylabel(MEASURES[measure].label)
+    if MEASURES[measure].fraction:
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))

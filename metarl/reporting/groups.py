@@ -41,7 +41,7 @@ class Group:
 
     def scores(self, measure: str) -> list[Array]:
         """Each run's [task, stage] scores, or nothing if the tasks have no such measure."""
-        measured = [result for result in self.evaluations if result[measure] is not None]
+        measured = [result for result in self.evaluations if result.get(measure) is not None]
         return [np.array(result["per_task"][measure], float) for result in measured]
 
     def curves(self, tag: str) -> list[tuple[Array, Array]]:

@@ -5,6 +5,7 @@ import csv
 import io
 import os
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ import jinja2
 import numpy as np
 
 from ..errors import UsageError
+from ..measures import MEASURES, measures_in
 from ..run_dir import PathLike, write_atomically
 from .figures import figures
 from .groups import Group, gather
 from .statistics import Estimate, bootstrap, interquartile_mean
 
-ESTIMATES = ("return", "return_iqm", "success")
-COLUMNS = ["distribution", "agent", "runs", "tasks", "train_steps", "held_out", "random_return"]
+COLUMNS = ["distribution", "agent", "runs", "tasks", "train_steps", "held_out"]
 
 
 def report(runs: PathLike | Iterable[PathLike], out: PathLike = "report.html") -> Path:
@@ -37,7 +38,7 @@ def report(runs: PathLike | Iterable[PathLike], out: PathLike = "report.html") -
         table += rows
         sections.append({"title": title, "groups": groups, "rows": rows, "images": images})
     template = Path(__file__).with_name("page.html").read_text("utf-8")
-    html = jinja2.Template(template, autoescape=True).render(sections=sections)
+    html = jinja2.Template(template, autoescape=True).render(sections=sections, measures=MEASURES)
     write_atomically(page, html.encode())
     write_atomically(page.with_suffix(".csv"), _csv(table).encode())
     return page
@@ -45,7 +46,8 @@ def report(runs: PathLike | Iterable[PathLike], out: PathLike = "report.html") -
 
 def _row(title: str, group: Group) -> dict[str, Any]:
     results = group.evaluations
-    returns, success = ([run[:, -1] for run in group.scores(m)] for m in ("return", "success"))
+    main = measures_in(results[0])[0]
+    scores, success = ([run[:, -1] for run in group.scores(m)] for m in (main, "success"))
     return {
         "distribution": title,
         "agent": group.label,
@@ -53,18 +55,25 @@ def _row(title: str, group: Group) -> dict[str, Any]:
         "tasks": sum(result["tasks"] for result in results),
         "train_steps": round(np.mean([result["train_steps"] for result in results])),
         "held_out": all(result["held_out"] for result in results),
-        "random_return": float(np.mean([result["random"]["return"] for result in results])),
-        "return": bootstrap(returns),
-        "return_iqm": bootstrap(returns, interquartile_mean),
+        "measure": main,
+        "random": float(np.mean([result["random"][main] for result in results])),
+        "mean": bootstrap(scores),
+        "iqm": bootstrap(scores, interquartile_mean),
         "success": bootstrap(success) if success else None,
     }
 
 
 def _csv(table: list[dict[str, Any]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(COLUMNS + [name + end for name in ESTIMATES for end in ("", "_low", "_high")])
+    lines = []
     for row in table:
-        estimates = (row[name] or [""] * len(Estimate._fields) for name in ESTIMATES)
-        writer.writerow([row[name] for name in COLUMNS] + [x for found in estimates for x in found])
+        main = row["measure"]
+        line = {name: row[name] for name in COLUMNS} | {f"random_{main}": row["random"]}
+        for name, key in ((main, "mean"), (f"{main}_iqm", "iqm"), ("success", "success")):
+            estimate = row[key] or [""] * len(Estimate._fields)
+            line |= zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True)
+        lines.append(line)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(chain(COLUMNS, *lines))))
+    writer.writeheader()
+    writer.writerows(lines)
     return text.getvalue()

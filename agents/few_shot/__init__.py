@@ -1,0 +1,1 @@
+"""Few-shot supervised learners: by gradient, by metric and by memory."""

@@ -1,0 +1,100 @@
+"""What the few-shot learners share: Adam on a loss over tasks, a few tasks at a time."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from metarl.agent import Metrics
+from metarl.errors import UsageError
+from metarl.few_shot import Examples, FewShotLearner
+from metarl.options import Count, Natural, Positive, option
+from metarl.problem import Problem
+
+from .. import parallel
+from ..optimisation import AnnealedAdam
+from .networks import EncoderConfig, shifted
+
+
+@dataclass(frozen=True)
+class SupervisedConfig(EncoderConfig):
+    tasks_per_batch: Count = option(8, "tasks in each update")
+    shift: Natural = option(0, "training images are moved at random by up to this many pixels")
+    lr: Positive = option(2e-3, "Adam's rate, annealed to zero")
+    max_gradient_norm: Positive = option(10.0, "longer gradients are scaled down to this")
+
+
+ConfigT = TypeVar("ConfigT", bound=SupervisedConfig)
+
+
+class Supervised(FewShotLearner[ConfigT]):
+    """Subclasses build their modules, and then call `add_optimiser`."""
+
+    def __init__(self, config: ConfigT, problem: Problem) -> None:
+        super().__init__(config, problem)
+        self.tasks_per_batch = config.tasks_per_batch
+        self.input_shape = tuple(problem.observation_space.shape or ())
+        if len(self.input_shape) != 3 and (config.shift or not config.pooling):
+            raise UsageError("agent.shift and agent.pooling need tasks of images")
+        # A user's network may draw random numbers or keep statistics, which threads would race for.
+        self.threaded = not config.network
+
+    @classmethod
+    def defaults(cls, problem: Problem) -> dict[str, Any]:
+        return {} if problem.discrete else {"hidden": (40, 40), "tasks_per_batch": 100}
+
+    def add_optimiser(self) -> None:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        if not trained:
+            raise UsageError("agent.network has no weights to train")
+        self.optimiser = AnnealedAdam(trained, self.config.lr, self.config.max_gradient_norm)
+
+    @abstractmethod
+    def loss(self, examples: Examples) -> Tensor:
+        """[task], to be minimised."""
+
+    @abstractmethod
+    def outputs(self, examples: Examples, stages: int) -> Tensor:
+        """`predict`, for a few tasks."""
+
+    def train_step(self, examples: Examples, progress: float) -> Metrics:
+        if pixels := self.config.shift:
+            support, query = (shifted(x, pixels) for x in (examples.support_x, examples.query_x))
+            examples = replace(examples, support_x=support, query_x=query)
+
+        def loss_of(piece: Examples) -> tuple[Tensor, Tensor]:
+            share = self.loss(piece).sum() / len(examples)
+            return share, share.detach()
+
+        self.train()
+        pieces, parameters = self.pieces(examples), self.optimiser.parameters
+        loss = torch.stack(
+            parallel.accumulate_gradients(loss_of, pieces, parameters, self.threaded)
+        )
+        return {"loss": loss.sum(), "gradient_norm": self.optimiser.descend(progress)}
+
+    @torch.no_grad()
+    def predict(self, examples: Examples, stages: int) -> Tensor:
+        self.eval()
+        outputs = partial(self.outputs, stages=stages)
+        parts = parallel.each(outputs, self.pieces(examples), self.device, self.threaded)
+        return torch.cat(list(parts))
+
+    def pieces(self, examples: Examples) -> list[Examples]:
+        count = examples.support_x.shape[1] + examples.query_x.shape[1]
+        activations = count * math.prod(self.input_shape[1:]) * max(self.config.hidden, default=1)
+        parts = parallel.pieces(len(examples), activations // 4 + self.weight_count, self.device)
+        return [examples[part] for part in parts]
+
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+
+def require_one_stage(stages: int) -> None:
+    if stages > 1:
+        raise UsageError(f"stages cannot be {stages}: this learner takes no gradient steps")

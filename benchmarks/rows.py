@@ -1,0 +1,154 @@
+"""The rows of the results tables: what is trained, how it is scored, and what it is held to."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+RESULTS = Path(__file__).parent / "results"
+THREE = (0, 1, 2)
+
+
+@dataclass(frozen=True)
+class Row:
+    agent: str
+    tasks: str
+    count: int  # of tasks that are scored
+    published: str = ""
+    target: float | str = ""
+    seeds: tuple = (0,)
+    settings: dict = field(default_factory=dict)  # for metarl.train; none means the preset
+    split: str = "test"  # a comparison that decides a default uses validation tasks
+    stages: int | None = None
+    measure: str = "return"  # a key of `metarl eval --json`
+    note: str = ""  # what is measured, where the command does not say
+
+    @property
+    def command(self):
+        """What follows `metarl train`."""
+        words = [self.agent, self.tasks]
+        for key, value in self.settings.items():
+            if section := {"agent_options": "agent", "task_options": "tasks"}.get(key):
+                words += [f"--{section}.{k.replace('_', '-')} {v}" for k, v in value.items()]
+            else:
+                words.append(f"--{key} {value}")
+        return " ".join(words)
+
+    @property
+    def slug(self):
+        return re.sub(r"\W+", "-", re.sub(r"--(agent\.|tasks\.)?", "", self.command))
+
+    @property
+    def file(self):
+        stages = f"-{self.stages}-stages" if self.stages else ""
+        return RESULTS / f"{self.slug}-{self.split}{stages}.json"
+
+    def published_scores(self):
+        """One record for each seed."""
+        return json.loads(self.file.read_text("utf-8"))
+
+
+def on(**task_options):
+    return {"task_options": task_options}
+
+
+def compared(agent, tasks, count, seeds, steps, option, values, **settings):
+    row = Row(agent, tasks, count, seeds=seeds, split="validation")
+    return [
+        replace(row, settings={"steps": steps, "agent_options": {option: value}, **settings})
+        for value in values
+    ]
+
+
+BANDIT = Row("rl2", "bandit", 200_000, "6.7; the optimum is 6.66", 6.63, THREE)
+LONG_BANDIT = Row("rl2", "bandit", 100_000, "78.7", 78.2, THREE, on(pulls=100))
+TABULAR = Row("rl2", "tabular-mdp", 20_000, "156.2", 156, measure="trial_return")
+TABULAR = replace(TABULAR, note="total of 10 episodes")
+NAVIGATION = Row("maml-trpo", "navigation", 2000, "−11.68", -11.68, THREE, note="1 step")
+CHEETAH_MAML = Row("maml-trpo", "cheetah-dir", 100, "293", 400)
+CHEETAH_VEL = Row("rl2", "cheetah-vel", 1000, "RL² −51, VariBAD −27", -25)
+CHEETAH_DIR = Row("rl2", "cheetah-dir", 400, "2,104 to 2,300", 2100)
+TWO_STEP = Row("rl2-a2c", "two-step", 20_000, seeds=THREE, target="the pattern below")
+SINUSOID = Row("maml", "sinusoid", 10_000, "0.67", 0.67, THREE, stages=2, measure="mse")
+SINUSOID = replace(SINUSOID, note="1 step")
+OMNIGLOT = Row("maml", "omniglot", 2000, "98.7%", 0.95, measure="accuracy", note="3 steps")
+PROTONET = Row("protonet", "omniglot", 2000, target=0.98, measure="accuracy")
+OTHER_CLASSIFIERS = ["matching", "relation", "siamese", "mann", "reptile", "pretrained"]
+REFERENCES = {"gittins": "78.3", "thompson": "74.7", "ucb": "", "random": "49.9"}
+
+SETS = {
+    "demo": [
+        replace(BANDIT, count=50_000, seeds=(0,)),
+        *(Row(agent, "bandit", 50_000) for agent in REFERENCES),
+    ],
+    "papers": [
+        BANDIT,
+        LONG_BANDIT,
+        Row("rl2", "bandit", 100_000, "83.5", 83.2, settings=on(pulls=100, arms=10)),
+        TABULAR,
+        NAVIGATION,
+        replace(NAVIGATION, published="−3.23", target=-3.23, stages=4, note="3 steps"),
+        CHEETAH_MAML,
+        replace(CHEETAH_MAML, agent="promp"),
+        CHEETAH_VEL,
+        CHEETAH_DIR,
+    ],
+    "wang": [
+        Row("rl2-a2c", "bandit-dependent", 100_000, target="above `thompson`", seeds=THREE),
+        Row("thompson", "bandit-dependent", 100_000),
+        Row("rl2-a2c", "bandit-restless", 100_000, target="above `thompson`", seeds=THREE),
+        Row("thompson", "bandit-restless", 100_000),
+        Row("rl2-a2c", "bandit-informative", 20_000, target=20.4, seeds=THREE),
+        TWO_STEP,
+    ],
+    "walking": [
+        Row("rl2", "ant-dir", 200, target="above `multitask`"),
+        Row("multitask", "ant-dir", 20),
+        Row("rl2", "walker-params", 400, target="above `multitask`"),
+        Row("multitask", "walker-params", 50),
+    ],
+    "others": [
+        Row("rl2", "bandit-gaussian", 100_000),
+        Row("rl2", "ant-vel", 50, settings={"steps": 500_000}),
+        Row("rl2", "ant-goal", 50, settings={"steps": 500_000}),
+        Row("rl2", "humanoid-dir", 100, settings={"steps": 300_000}),
+        Row("rl2", "hopper-params", 100, settings={"steps": 500_000}),
+    ],
+    "few-shot": [
+        SINUSOID,
+        replace(SINUSOID, published="0.35", target=0.35, stages=11, note="10 steps"),
+        *(
+            Row(name, "sinusoid", 10_000, measure="mse", note="10 steps" * (name != "mann"))
+            for name in ("reptile", "pretrained", "mann")
+        ),
+        OMNIGLOT,
+        PROTONET,
+        *(replace(PROTONET, agent=name, target="") for name in OTHER_CLASSIFIERS),
+    ],
+    "references": [
+        Row(agent, "bandit", 100_000, published, settings=on(pulls=100))
+        for agent, published in REFERENCES.items()
+    ],
+    "fisher": [
+        *compared("maml-trpo", "navigation", 400, THREE, 3_000_000, "fisher_samples", [4000, 0]),
+        *compared("maml-trpo", "cheetah-dir", 10, THREE, 1_500_000, "fisher_samples", [4000, 0]),
+    ],
+    "task-prediction": [
+        *compared("rl2", "cheetah-vel", 100, (0, 1), 1_000_000, "task_prediction", [0, 1]),
+    ],
+}
+
+HEADLINES = [BANDIT, LONG_BANDIT, TABULAR, NAVIGATION, CHEETAH_MAML, CHEETAH_VEL, CHEETAH_DIR]
+
+
+def trained_once(*names):
+    """The sets' rows that train, without those that only score a run in another way."""
+    chosen = [row for name in names for row in SETS[name] if row.agent not in REFERENCES]
+    return list({row.command: row for row in reversed(chosen)}.values())[::-1]
+
+
+PLOTS = {  # rows, and panels side by side
+    "headlines": ([LONG_BANDIT, CHEETAH_MAML, CHEETAH_VEL], 3),
+    "papers": (trained_once("papers"), 3),
+    "others": (trained_once("walking", "others"), 3),
+}

@@ -1,0 +1,65 @@
+"""Markdown tables of scores. Each takes pairs of a row and its records, one for each seed."""
+
+import math
+
+import numpy as np
+from measure import table
+
+
+def number(value, measure="return"):
+    if measure in ("success", "accuracy"):
+        return f"{value:.1%}"
+    return (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}").replace("-", "−")
+
+
+def mean(records, pick):
+    return np.mean([pick(record["scores"]) for record in records], axis=0)
+
+
+def figure(row, records):
+    """The mean over seeds, ± the interval of one seed over its tasks."""
+    low, high = mean(records, lambda scores: scores[f"{row.measure}_ci"])
+    half = float(f"{(high - low) / 2:.2g}")
+    value = mean(records, lambda scores: scores[row.measure])
+    return f"**{number(value, row.measure)}** ± {number(half, row.measure)}"
+
+
+def verdict(row, records):
+    if isinstance(row.target, str):
+        return row.target
+    value = mean(records, lambda scores: scores[row.measure])
+    met = value <= row.target if row.measure == "mse" else value >= row.target
+    return f"{number(row.target, row.measure)}, {'met' if met else 'missed'}"
+
+
+def title(row):
+    return f"`{row.command}`" + (f", {row.note}" if row.note else "")
+
+
+def cells(row, records):
+    first, measure = records[0], row.measure
+    stages, steps = len(first["scores"]["curve"]), np.mean([record["steps"] for record in records])
+    minutes, cores = np.mean([record["minutes"] for record in records]), first["cores"]
+    # A trial's total has no figure before adaptation, and chance earns its return in each stage.
+    total = measure == "trial_return"
+    before = math.nan if total or stages == 1 else mean(records, lambda s: s["curve"][0][measure])
+    chance = first["scores"]["random"]["return" if total else measure] * (stages if total else 1)
+    seeds = [number(record["scores"][measure], measure) for record in records]
+    return {
+        "Run": title(row),
+        "Score": figure(row, records),
+        "Published": row.published,
+        "Target": verdict(row, records),
+        "Seeds": "; ".join(seeds) if len(seeds) > 1 else "one" * bool(steps),
+        "Before": "" if math.isnan(before) else number(before, measure),
+        "Random": number(chance, measure),
+        "Steps": f"{steps / 1e6:.3g}M" if steps else "",
+        "Minutes": f"{minutes:.1f} on {cores} core{'s' * (cores > 1)}" if steps else "",
+    }
+
+
+def results_table(scored, columns=None):
+    """Without the columns that would be empty."""
+    lines = [cells(row, records) for row, records in scored]
+    columns = [name for name in columns or lines[0] if any(line[name] for line in lines)]
+    return table(columns, [[line[name] for name in columns] for line in lines])

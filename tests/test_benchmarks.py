@@ -1,0 +1,61 @@
+import importlib
+import json
+
+import numpy as np
+import pytest
+from helpers import ROOT
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+def test_the_results_script_scores_rows_and_never_reuses_a_stale_run(
+    script, monkeypatch, capsys, tmp_path
+):
+    run, rows = script("run"), script("rows")
+    trained = rows.Row("rl2", "bandit", 50, target=6.0, seeds=(0, 1), settings={"steps": 1})
+    chance = rows.Row("random", "bandit", 4000, target=4.5)
+    monkeypatch.setitem(rows.SETS, "tiny", [trained, chance])
+    monkeypatch.setattr(rows, "RESULTS", tmp_path)
+    monkeypatch.setattr("sys.argv", ["run.py", "tiny", "--runs", "out", "--publish"])
+    for _ in range(2):  # the second time, it finds the runs
+        run.main()
+        _, _, first, second = capsys.readouterr().out.strip().splitlines()
+        assert "rl2 bandit --steps 1" in first and "6, missed" in first and "4.5, met" in second
+        assert float(second.split("**")[1]) == pytest.approx(5, abs=0.1)
+    assert [record["seed"] for record in json.loads(trained.file.read_text())] == [0, 1]
+
+    config = tmp_path / "out/rl2-bandit-steps-1-seed0/config.toml"
+    config.write_text(config.read_text().replace("lr = ", "lr = 1"))
+    with pytest.raises(SystemExit, match="other settings"):
+        run.main()
+
+
+def test_the_docs_tables_are_those_of_the_data_files(script):
+    publish, rows = script("publish"), script("rows")
+    blocks = 0
+    for page in publish.PAGES:
+        text = page.read_text("utf-8")
+        assert publish.with_tables(text) == text, f"{page.name}: run benchmarks/publish.py"
+        blocks += len(publish.BLOCK.findall(text))
+    assert blocks >= len(rows.SETS)
+    published = [row for name, some in rows.SETS.items() if name != "demo" for row in some]
+    for row in published:
+        assert [record["seed"] for record in row.published_scores()] == list(row.seeds)
+    wanted = {row.file for row in published} | {script("two_step").FILE}
+    assert set(rows.RESULTS.iterdir()) == wanted
+
+
+def test_stay_probabilities_tell_model_free_from_model_based_choice(script):
+    rng = np.random.default_rng(0)
+    rare, reward = rng.random((2, 50, 10)) < 0.4
+
+    def stays(switches):
+        choice = (switches.cumsum(1) - switches) % 2
+        return script("two_step").stay_probabilities(choice, choice ^ rare, reward)
+
+    assert list(stays(~reward).values()) == [1, 1, 0, 0]
+    assert list(stays(reward == rare).values()) == [1, 0, 0, 1]

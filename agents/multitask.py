@@ -16,10 +16,11 @@ from metarl.sampler import Sampler
 from . import parallel, ppo, returns
 from .adaptation import AdaptationConfig, GradientAgent
 from .batches import Batch, pack, to_device
+from .classes import ReturnScale, standardise_by_class
 from .inner_loop import Weights
 from .mlp_policy import per_task
 from .networks import Mlp
-from .normaliser import Normaliser
+from .normaliser import CLIP, Normaliser
 from .optimisation import AnnealedAdam, mean_metrics
 
 
@@ -58,7 +59,7 @@ class Multitask(GradientAgent[MultitaskConfig]):
             output_gain=0.01,
         )
         self.normalise_task = Normaliser(problem.feature_size)
-        self.normalise_value = Normaliser(1)
+        self.normalise_value = ReturnScale(problem, config.scale_by_class)
         self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
 
     @classmethod
@@ -98,7 +99,8 @@ class Multitask(GradientAgent[MultitaskConfig]):
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:
         tasks = sampler.draw_tasks(self.config.tasks_per_batch)
         episodes = sampler.collect(tasks, self.policy, self.initial_state(tasks))
-        batch = to_device(self.describe(tasks) | self.steps(episodes), self.device)
+        members = {"members": self.normalise_value.members(tasks)}
+        batch = to_device(self.describe(tasks) | members | self.steps(episodes), self.device)
         metrics: dict[str, Tensor] = {}
         if progress > 0:  # the first batch only measures the scale of the inputs
             scored, explained = self.score(batch)
@@ -144,8 +146,9 @@ class Multitask(GradientAgent[MultitaskConfig]):
         task = self.normalise_task(batch["features"]).unsqueeze(1).expand(-1, steps, -1)
         critic_input = torch.cat([observation, task, elapsed.expand(count, -1)[..., None]], dim=-1)
 
-        self.normalise_value.update(returns.discounted_sum(reward, discount).unsqueeze(-1), mask)
-        value = self.normalise_value.restore(self.critic(critic_input).squeeze(-1))
+        total = returns.discounted_sum(reward, discount)
+        usual, unit = self.normalise_value.fit(total, mask, batch["members"])
+        value = usual + unit * self.critic(critic_input).squeeze(-1)
         advantage = returns.advantages(reward, value, discount, mask, self.config.gae_lambda)
         target = value[:, :-1] + advantage
         policy = self.policy.distribution(self.task_weights(batch), observation[:, :-1])
@@ -154,8 +157,8 @@ class Multitask(GradientAgent[MultitaskConfig]):
             "critic_input": critic_input[:, :-1],
             "action": batch["action"],
             "log_prob": policy.log_prob(batch["action"]),
-            "advantage": returns.standardise(advantage, mask),
-            "target": self.normalise_value(target),
+            "advantage": standardise_by_class(advantage, mask, batch["members"]),
+            "target": ((target - usual) / unit).clamp(-CLIP, CLIP),
             "mask": mask,
         }
         return scored, returns.explained_variance(advantage, target, mask)

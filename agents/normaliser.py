@@ -26,24 +26,25 @@ class Normaliser(nn.Module):
     def forward(self, value: Tensor) -> Tensor:
         return (value - self.shift).div_(self.scale).clamp_(-CLIP, CLIP)
 
-    def restore(self, normalised: Tensor) -> Tensor:
-        return normalised * self.scale + self.shift
-
     @torch.no_grad()
     def update(self, value: Tensor, mask: Tensor) -> None:
-        """Pool the entries of `value` [..., size] that `mask` [...] selects (Chan et al. 1979)."""
-        value, mask = value.flatten(0, -2), mask.reshape(-1, 1) > 0
-        added = mask.sum()
-        mean = value.where(mask, 0).sum(0) / added
+        """Pool the entries of `value` [..., size] that `mask` selects (Chan et al. 1979).
+
+        `mask` is [...], or [..., size] where each column has a count of its own.
+        """
+        value, mask = value.flatten(0, -2), mask.reshape(-1, self.count.numel()) > 0
+        added = mask.sum(0).view_as(self.count)
+        divisor = added.clamp(min=1)
+        mean = value.where(mask, 0).sum(0) / divisor
         centred = (value - mean).where(mask, 0)
-        residual = centred.sum(0).double() / added  # what single precision missed
-        variance = (centred.square().sum(0).double() / added - residual.square()).clamp(min=0)
+        residual = centred.sum(0).double() / divisor  # what single precision missed
+        variance = (centred.square().sum(0).double() / divisor - residual.square()).clamp(min=0)
         # The batch may be on the CPU while the statistics are not.
         mean, variance = torch.stack([mean + residual, variance]).to(self.mean.device)
         gap = mean - self.mean
 
         self.count += added
-        share = added / self.count
+        share = added / self.count.clamp(min=1)
         self.mean += share * gap
         self.variance += share * (variance - self.variance) + share * (1 - share) * gap.square()
         self.shift.copy_(self.mean)

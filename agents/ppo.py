@@ -23,6 +23,7 @@ class ActorCriticConfig:
     entropy_bonus: NonNegative = option(0.0, "weight of the entropy, annealed to zero")
     overshoot_penalty: NonNegative = option(0.0, "weight of the mean's squared excess over ±1")
     value_weight: Positive = option(0.5, "weight of the critic's squared error")
+    scale_by_class: bool = option(False, "scale returns and advantages within each class of task")
 
 
 @dataclass(frozen=True)

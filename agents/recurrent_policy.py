@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from metarl.agent import Policy
 from metarl.episodes import Episodes, State
-from metarl.options import Natural, Positive, Width, Widths, option
+from metarl.options import Natural, NonNegative, Positive, Width, Widths, option
 from metarl.problem import Problem
 
 from .batches import Batch, pack
@@ -26,10 +26,16 @@ class NetworkConfig:
     memory: Width = option(64, "its width")
     memory_steps: Natural = option(0, "at first, its units remember for up to this many steps")
     pair_inputs: bool = option(False, "also give it last observation × action, and that × reward")
+    reward_unit: NonNegative = option(0.0, "if not 0, it sees a reward as asinh(reward / this)")
     encoder: Widths = option((), "widths of layers before it")
     hidden: Widths = option((64, 64), "widths of the actor's and the critic's layers after it")
     activation: Activation = option("tanh", "between those layers")
     action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
+
+
+def as_seen(reward: Tensor, unit: float) -> Tensor:
+    """With a unit, on a log scale above it: a step towards the goal shows among large rewards."""
+    return (reward / unit).asinh() if unit else reward.clone()
 
 
 def raw_inputs(observation: Tensor, last: Mapping[str, Tensor]) -> Tensor:
@@ -52,6 +58,7 @@ class RecurrentPolicy(Policy):
     def __init__(self, config: NetworkConfig, problem: Problem) -> None:
         super().__init__()
         self.action_scale, memory = config.action_scale, config.memory
+        self.reward_unit = config.reward_unit
         self.memory_size = 2 * memory if config.cell == "lstm" else memory
         self.state_sizes = {"memory": self.memory_size, "action": problem.action_size}
         self.state_sizes |= dict.fromkeys(["reward", "reward_change", "ended", "elapsed"], 1)
@@ -99,11 +106,12 @@ class RecurrentPolicy(Policy):
         return self.distribution(features).sample(rng), state | seen | {"memory": memory}
 
     def observe(self, state: State, action: Tensor, reward: Tensor, ended: Tensor) -> State:
+        reward = as_seen(reward, self.reward_unit)
         # Across an episode's start, a change in reward would measure the reset, not the action.
         change = (reward - state["reward"]) * (state["elapsed"] > 0)
         return state | {
             "action": action[:, 0],
-            "reward": reward.clone(),
+            "reward": reward,
             "reward_change": change,
             "ended": ended.float(),
             "elapsed": (state["elapsed"] + 1).masked_fill_(ended, 0),
@@ -123,25 +131,27 @@ def _start_by_remembering(core: nn.RNNBase, steps: int) -> None:
         write.copy_(-keep)
 
 
-def as_trials(episodes: Episodes, pair_inputs: bool = False) -> Batch:
+def as_trials(episodes: Episodes, config: NetworkConfig) -> Batch:
     """Each task's episodes end to end, as [trial, time, ...], with the inputs that `act` saw.
 
     This is `RecurrentPolicy.observe` for all steps at once.
     """
     time = torch.arange(episodes.reward.shape[-1])
+    reward = as_seen(episodes.reward, config.reward_unit)
     outcome = {
         "action": episodes.action,
-        "reward": episodes.reward.unsqueeze(-1),
-        "reward_change": pad(episodes.reward.diff(), (1, 0)).unsqueeze(-1),
+        "reward": reward.unsqueeze(-1),
+        "reward_change": pad(reward.diff(), (1, 0)).unsqueeze(-1),
         "ended": (time + 1 == episodes.length.unsqueeze(-1)).float().unsqueeze(-1),
     }
     outcome["elapsed"] = (time.unsqueeze(-1) + 1) * (1 - outcome["ended"])
-    steps = pack(outcome | {"observation": episodes.observation[:, :, :-1]}, episodes.mask)
-    recalled = [*outcome, "observation"] if pair_inputs else outcome
+    besides = {"observation": episodes.observation[:, :, :-1], "earned": episodes.reward}
+    steps = pack(outcome | besides, episodes.mask)
+    recalled = [*outcome, "observation"] if config.pair_inputs else outcome
     last = {name: pad(steps[name][:, :-1], (0, 0, 1, 0)) for name in recalled}
     return {
         "inputs": raw_inputs(steps["observation"], last),
         "action": steps["action"],
-        "reward": steps["reward"].squeeze(-1),
+        "reward": steps["earned"],
         "mask": steps["mask"],
     }

@@ -23,6 +23,7 @@ from metarl.sampler import Sampler
 
 from . import parallel, ppo, returns
 from .batches import Batch, to_device
+from .classes import ReturnScale, standardise_by_class
 from .distributions import check_continuous_options
 from .networks import Mlp
 from .normaliser import Normaliser
@@ -67,7 +68,7 @@ class RecurrentAgent(Agent[ConfigT]):
         if config.task_prediction:
             self.predictor = Mlp([config.memory, *config.hidden[:1], problem.feature_size])
         self.normalise_task = Normaliser(problem.feature_size * self.uses_task)
-        self.reward_rate = Normaliser(1)
+        self.reward_rate = ReturnScale(problem, config.scale_by_class)
         self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
         self.stages = config.episodes
 
@@ -100,7 +101,7 @@ class RecurrentAgent(Agent[ConfigT]):
         return metrics
 
     def trials(self, episodes: Episodes, tasks: TaskBatch) -> Batch:
-        batch = as_trials(episodes, self.config.pair_inputs)
+        batch = as_trials(episodes, self.config) | {"members": self.reward_rate.members(tasks)}
         if self.uses_task:
             batch["task"] = tasks.features
         return to_device(batch, self.device)
@@ -132,13 +133,13 @@ class RecurrentAgent(Agent[ConfigT]):
         # Nothing follows a trial's last step, whether its episode terminated or ran out of time.
         discount = config.gamma * pad(mask[:, 1:], (0, 1))
         rate = returns.discounted_sum(trials["reward"], discount) / steps_left
-        self.reward_rate.update(rate.unsqueeze(-1), mask)
-        usual, unit = steps_left * self.reward_rate.shift, steps_left[0] * self.reward_rate.scale
+        mean_rate, spread = self.reward_rate.fit(rate, mask, trials["members"])
+        usual, unit = steps_left * mean_rate, steps_left[0] * spread
         value = usual + unit * chunks.pop("value").flatten(1)[:, :length]
         advantage = returns.advantages(
             trials["reward"], pad(value, (0, 1)), discount, mask, config.gae_lambda
         )
-        chunks["advantage"] = _cut(returns.standardise(advantage, mask), span)
+        chunks["advantage"] = _cut(standardise_by_class(advantage, mask, trials["members"]), span)
         chunks["target"] = _cut((value + advantage - usual) / unit, span)
         explained = returns.explained_variance(advantage, value + advantage, mask)
         return {name: tensor.flatten(0, 1) for name, tensor in chunks.items()}, explained

@@ -6,7 +6,7 @@ import typing
 import pytest
 import torch
 from helpers import MAML, TRAINABLE, make, same, tensors, train_tiny, with_garbage
-from toys import Exploding, Guess
+from toys import Exploding, Guess, Lopsided
 
 import metarl
 from metarl import registry
@@ -98,6 +98,17 @@ def test_private_heads_learn_each_class():
     assert min(scores["return"] for scores in result["classes"].values()) > 2
 
 
+@pytest.mark.parametrize("by_class", [True, False])
+def test_scaling_by_class_makes_learning_blind_to_a_class_s_reward_scale(by_class):
+    def weights(ratio):
+        agent, sampler = make("multitask", Lopsided(ratio=ratio), scale_by_class=by_class)
+        for _ in range(3):
+            agent.train_step(sampler, 0.5)
+        return torch.cat([weight.flatten() for weight in agent.parameters()])
+
+    assert torch.allclose(weights(1), weights(1024), atol=1e-6) == by_class
+
+
 def test_multitask_learns_what_tasks_share():
     options = {"tasks_per_batch": 32, "hidden": [16], "episodes": 5}
     run = train_tiny("multitask", "navigation", steps=100_000, agent_options=options)
@@ -180,6 +191,7 @@ def test_each_option_changes_the_result(name):
         ("multitask", "bandit", {"overshoot_penalty": 0.1}),
         ("maml-trpo", "bandit", {"action_scale": 2.0}),
         ("multitask", "navigation", {"private_heads": True}),
+        ("rl2", "navigation", {"scale_by_class": True}),
         ("rl2-a2c", "bandit", {"clip": 0.1}),
         ("multitask", "bandit", {"first_order": True}),
     ],

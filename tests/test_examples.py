@@ -63,5 +63,3 @@ def test_the_docs_name_every_option_and_distribution():
     options = {f.name for a in agents for f in option_fields(registry.agent_class(a).Config)}
     families = {name for name in tasks if not name.startswith("ml1-")}
     assert not [n for n in options | families if f"{n.replace('_', '-')}`" not in docs]
-
-

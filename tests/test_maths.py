@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch.testing import assert_close
 from metarl.agents import returns
 from metarl.agents.baseline import fit_baselines
 from metarl.agents.batches import pack
+from metarl.agents.classes import ReturnScale, standardise_by_class
 from metarl.agents.distributions import Categorical, Gaussian
 from metarl.agents.kernels import matmul
 from metarl.agents.networks import activate_, gru
@@ -63,6 +66,24 @@ def test_normaliser_equals_numpy_on_the_pooled_data(seed, scale):
         kept.append(value[mask].double().numpy())
     np.testing.assert_allclose(normaliser.mean, np.concatenate(kept).mean(0), rtol=1e-5)
     np.testing.assert_allclose(normaliser.variance, np.concatenate(kept).var(0), rtol=1e-5)
+
+
+@given(seeds)
+def test_each_class_has_the_statistics_of_its_own_tasks(seed):
+    scale = ReturnScale(SimpleNamespace(groups=("a", "absent", "b")), by_class=True)
+    members = scale.members(SimpleNamespace(groups=["b", "a", "b", "a"]))
+    value = (normal(seed, 4, 20) + 3).float() * torch.tensor([[100.0], [1], [100], [1]])
+    mask = normal(seed + 1, 4, 20) > -1
+    for half in (slice(0, 10), slice(10, 20)):
+        mean, spread = scale.fit(value[:, half], mask[:, half], members)
+    standardised = standardise_by_class(value, mask, members)
+    for rows in ([0, 2], [1, 3]):
+        own = value[rows][mask[rows]].numpy()
+        np.testing.assert_allclose(mean[rows], own.mean(), rtol=1e-5)
+        np.testing.assert_allclose(spread[rows], own.std(), rtol=1e-4)
+        expected = (own - own.mean()) / own.std()
+        np.testing.assert_allclose(standardised[rows][mask[rows]], expected, atol=1e-4)
+    assert scale.variance.isfinite().all() and scale.count[1] == 0
 
 
 def test_normaliser_does_not_blow_up_a_constant():

@@ -140,6 +140,19 @@ def test_results_name_classes_goals_and_what_is_held_out():
     assert not metarl.evaluate(run, tasks=10, workers=0)["held_out"]
 
 
+def test_held_out_classes_are_validated_on_and_never_trained_on():
+    names = ["push-v3", "window-open-v3"]
+    whole, rest = metarl.make_tasks("ml10"), metarl.make_tasks("ml10", hold_out=names)
+    others = [task for task in whole.sample(500) if task["name"] not in names]
+    assert sorted(map(repr, rest.sample(400))) == sorted(map(repr, others))
+    assert Counter(task["name"] for task in rest.sample(6, "validation")) == dict.fromkeys(names, 3)
+    assert rest.sample(10, "test") == whole.sample(10, "test")
+    with pytest.raises(metarl.UsageError, match="drawer-open"):
+        metarl.make_tasks("ml10", hold_out="drawer-open-v3")
+    with pytest.raises(metarl.UsageError, match="no class"):
+        metarl.make_tasks("ml1-push", hold_out="push-v3")
+
+
 def test_a_goal_that_the_class_rejects_is_an_error_not_a_hang():
     env = metarl.make_tasks("ml1-push").gym_env({"name": "push-v3", "rand_vec": [0, 0.7, 0.02] * 2})
     with pytest.raises(metarl.UsageError, match="rejects"):

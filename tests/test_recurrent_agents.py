@@ -23,6 +23,7 @@ def trial(agent, sampler, count=5):
 @pytest.mark.parametrize("discrete", [False, True])
 def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count, discrete):
     options = {"cell": cell, "chunk_steps": 2, "encoder": [4], "pair_inputs": discrete}
+    options["reward_unit"] = 0.1 * (cell == "gru")
     agent, sampler = make(name, Guess(discrete, ends_early=True), **options)
     tasks, log_probs = sampler.draw_tasks(count), []
     episodes = sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 3)
@@ -59,6 +60,14 @@ def test_an_episode_s_first_step_sees_the_last_one_s_end():
     assert torch.equal(inputs[:, 4, 4], episodes.reward[:, 0, 3])
     assert inputs[0, :, -2].tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0]
     assert not any(value.any() for value in agent.initial_state(tasks).values())
+
+
+def test_a_reward_unit_changes_what_is_seen_and_not_what_is_earned():
+    agent, sampler = make("rl2", Guess(discrete=True), reward_unit=0.01)
+    episodes, tasks = trial(agent, sampler)
+    trials, earned = agent.trials(episodes, tasks), episodes.reward.flatten(1)
+    assert torch.equal(trials["reward"], earned)
+    assert_close(trials["inputs"][:, 1:, 4], earned[:, :-1] * np.log(100 + np.sqrt(10_001)))
 
 
 @pytest.mark.parametrize("name", RECURRENT)

@@ -90,6 +90,16 @@ class OneSolvable(Guess):
         return {"success": solvable & (time == 3), "terminated": solvable & (time == 5)}
 
 
+@dataclass
+class Lopsided(Guess):
+    """The right-hand class pays `ratio` times as much."""
+
+    ratio: float = 1.0
+
+    def extra(self, time, tasks, step):
+        return {"reward": step["reward"] * np.where(column(tasks, "side") > 0, self.ratio, 1)}
+
+
 class Ones(Guess):
     def extra(self, time, tasks, step):
         return {"reward": np.ones(len(tasks))}

@@ -11,7 +11,7 @@ from metaworld import env_dict
 from msgspec import Meta
 from numpy.random import Generator
 
-from metarl.errors import UsageError
+from metarl.errors import UsageError, unknown
 from metarl.options import option
 from metarl.tasks import BatchEnv, Split, Task, TaskDistribution, balanced
 
@@ -43,6 +43,7 @@ class MetaWorld(TaskDistribution):
     horizon: Annotated[int, Meta(ge=1, le=500)] = option(
         500, "steps in an episode; only 500 is the benchmark"
     )
+    hold_out: tuple[str, ...] = option((), "training classes to validate on, and not to train on")
 
     scored_episodes = 3
     train_classes: ClassVar[tuple[str, ...]]
@@ -51,16 +52,28 @@ class MetaWorld(TaskDistribution):
     shows_task: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        for name in self.hold_out:
+            if name not in self.train_classes:
+                raise unknown("training class", name, self.train_classes)
+        if not self.groups():
+            raise UsageError("tasks.hold_out leaves no class to train on")
         size = OBSERVATION_SIZE + self.shows_task * len(self.train_classes)
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float64)
         self.action_space = Box(-1, 1, (4,), np.float32)
 
     def draw_batch(self, count: int, split: Split, rng: Generator) -> list[Task]:
-        classes = self.test_classes if split == "test" else self.train_classes
+        classes = {
+            "train": self.groups(),
+            "validation": tuple(dict.fromkeys(self.hold_out)) or self.train_classes,
+            "test": self.test_classes,
+        }[split]
         names = balanced(classes, count, rng)
         if split == "validation" or (split == "train" and self.goals == "fresh"):
             return [{"name": name, "rand_vec": simulator(name).draw_goal(rng)} for name in names]
-        pools = official_goals(classes, self.seed + (split == "test") * self.test_seed_offset)
+        if split == "test":
+            pools = official_goals(self.test_classes, self.seed + self.test_seed_offset)
+        else:
+            pools = official_goals(self.train_classes, self.seed)
         goals = {name: iter(balanced(pools[name], names.count(name), rng)) for name in classes}
         return [{"name": name, "rand_vec": list(next(goals[name]))} for name in names]
 
@@ -76,7 +89,7 @@ class MetaWorld(TaskDistribution):
         return str(task["name"])
 
     def groups(self) -> Sequence[str]:
-        return self.train_classes
+        return tuple(name for name in self.train_classes if name not in self.hold_out)
 
     def _one_hot(self, task: Task) -> list[float]:
         return [float(name == task["name"]) for name in self.train_classes]

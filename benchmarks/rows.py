@@ -20,6 +20,7 @@ class Row:
     settings: dict = field(default_factory=dict)  # for metarl.train; none means the preset
     split: str = "test"  # a comparison that decides a default uses validation tasks
     stages: int | None = None
+    checkpoint: str = "best"
     measure: str = "return"  # a key of `metarl eval --json`
     note: str = ""  # what is measured, where the command does not say
 
@@ -52,10 +53,10 @@ def on(**task_options):
     return {"task_options": task_options}
 
 
-def compared(agent, tasks, count, seeds, steps, option, values, **settings):
+def compared(agent, tasks, count, seeds, steps, option, values, **options):
     row = Row(agent, tasks, count, seeds=seeds, split="validation")
     return [
-        replace(row, settings={"steps": steps, "agent_options": {option: value}, **settings})
+        replace(row, settings={"steps": steps, "agent_options": options | {option: value}})
         for value in values
     ]
 
@@ -63,7 +64,8 @@ def compared(agent, tasks, count, seeds, steps, option, values, **settings):
 BANDIT = Row("rl2", "bandit", 200_000, "6.7; the optimum is 6.66", 6.63, THREE)
 LONG_BANDIT = Row("rl2", "bandit", 100_000, "78.7", 78.2, THREE, on(pulls=100))
 TABULAR = Row("rl2", "tabular-mdp", 20_000, "156.2", 156, measure="trial_return")
-TABULAR = replace(TABULAR, note="total of 10 episodes")
+# The run's own validations are too small to tell late checkpoints apart. 10,000 tasks chose this.
+TABULAR = replace(TABULAR, checkpoint="latest", note="total of 10 episodes, latest checkpoint")
 NAVIGATION = Row("maml-trpo", "navigation", 2000, "−11.68", -11.68, THREE, note="1 step")
 CHEETAH_MAML = Row("maml-trpo", "cheetah-dir", 100, "293", 400)
 CHEETAH_VEL = Row("rl2", "cheetah-vel", 1000, "RL² −51, VariBAD −27", -25)
@@ -130,7 +132,16 @@ SETS = {
         for agent, published in REFERENCES.items()
     ],
     "fisher": [
-        *compared("maml-trpo", "navigation", 400, THREE, 3_000_000, "fisher_samples", [4000, 0]),
+        *compared(
+            "maml-trpo",
+            "navigation",
+            400,
+            THREE,
+            3_000_000,
+            "fisher_samples",
+            [4000, 0],
+            action_scale=0.55,
+        ),
         *compared("maml-trpo", "cheetah-dir", 10, THREE, 1_500_000, "fisher_samples", [4000, 0]),
     ],
     "task-prediction": [

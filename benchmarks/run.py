@@ -41,9 +41,8 @@ def trained(row, seed, runs, data=None):
 
 
 def score(row, seed, run):
-    result = metarl.evaluate(
-        run, tasks=row.count, split=row.split, stages=row.stages, per_task=True
-    )
+    how = {"split": row.split, "stages": row.stages, "checkpoint": row.checkpoint}
+    result = metarl.evaluate(run, tasks=row.count, per_task=True, **how)
     per_task, _ = result.pop("per_task"), result.pop("fit", None)
     if row.measure == "trial_return":
         result["trial_return_ci"] = mean_interval(np.sum(per_task["return"], axis=1))

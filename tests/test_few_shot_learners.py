@@ -307,3 +307,10 @@ def test_losses_are_pytorch_s():
     logits, labels = torch.randn(2, 5, 3), torch.randint(3, (2, 5))
     expected = torch.nn.functional.cross_entropy(logits.mT, labels, reduction="none")
     assert_close(losses(logits, labels), expected)
+
+
+def test_fine_tuning_that_overflows_gets_a_vast_error_and_not_a_missing_one():
+    options = {"agent_options": {"inner_lr": 10.0}, "validation_tasks": 4, "validations": 1}
+    run = metarl.train("pretrained", "sinusoid", steps=200, **options)
+    first, *_, last = metarl.evaluate(run, tasks=4)["curve"]
+    assert first["mse"] < 20 and last["mse"] == pytest.approx(1e30)

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -33,6 +33,8 @@ ConfigT = TypeVar("ConfigT", bound=SupervisedConfig)
 
 class Supervised(FewShotLearner[ConfigT]):
     """Subclasses build their modules, and then call `add_optimiser`."""
+
+    weights_per_task = 0
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:
         super().__init__(config, problem)
@@ -87,12 +89,8 @@ class Supervised(FewShotLearner[ConfigT]):
     def pieces(self, examples: Examples) -> list[Examples]:
         count = examples.support_x.shape[1] + examples.query_x.shape[1]
         activations = count * math.prod(self.input_shape[1:]) * max(self.config.hidden, default=1)
-        parts = parallel.pieces(len(examples), activations // 4 + self.weight_count, self.device)
-        return [examples[part] for part in parts]
-
-    @cached_property
-    def weight_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.parameters())
+        size = activations // 4 + self.weights_per_task
+        return [examples[part] for part in parallel.pieces(len(examples), size, self.device)]
 
 
 def require_one_stage(stages: int) -> None:

@@ -36,6 +36,7 @@ class FineTuner(Supervised[ConfigT]):
         super().__init__(config, problem)
         self.stages = config.test_steps + 1
         self.model = TaskNetwork(self.make_network(), self.input_shape, self.threaded)
+        self.weights_per_task = sum(weight.numel() for weight in self.model.parameters())
         if config.transductive and not self.model.has_batch_norm:
             raise UsageError("agent.transductive needs a network with batch normalisation")
         self.log_rate_scales = nn.ParameterList()  # filled where inner rates are learned
@@ -137,7 +138,9 @@ class Pretrained(FineTuner[FineTuningConfig]):
         super().__init__(config, problem)
         if problem.discrete:
             features = output_size(self.body, self.input_shape)
-            self.classifier = nn.Linear(features, len(problem.groups))
+            # Uncentred features would have thousands of classes fight over their common part.
+            centre = nn.BatchNorm1d(features, affine=False, track_running_stats=False)
+            self.classifier = nn.Sequential(centre, nn.Linear(features, len(problem.groups)))
         self.add_optimiser()
 
     @property

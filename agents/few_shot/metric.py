@@ -1,5 +1,6 @@
 """Learners that classify a query by comparing its embedding with those of the support set."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 
@@ -109,11 +110,14 @@ class Relation(Metric):
     """g(c_k, f(x)), regressed to 1 for the right class and 0 for others (Sung et al. 2018)."""
 
     def make_head(self, features: int) -> nn.Module:
-        return nn.Sequential(nn.Linear(3 * features, 64), nn.ReLU(), nn.Linear(64, 1))
+        output = nn.Linear(64, 1)
+        # Starting at ½, the many zeros among the targets would drive the sigmoid flat.
+        nn.init.constant_(output.bias, -math.log((self.train_ways or self.problem.action_size) - 1))
+        return nn.Sequential(nn.Linear(3 * features, 64), nn.ReLU(), output)
 
     def compare(self, query: Tensor, support: Tensor, member: Tensor) -> Tensor:
         pair = torch.broadcast_tensors(class_means(support, member)[:, None], query[:, :, None])
-        relation: Tensor = self.head(torch.cat([*pair, pair[0] * pair[1]], dim=-1))
+        relation: Tensor = self.head(torch.cat([*pair, (pair[0] - pair[1]).abs()], dim=-1))
         return relation.squeeze(-1)
 
     def penalty(self, logits: Tensor, label: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from .contracts import FewShotLearner, FewShotTasks, losses
 from .trained import TrainedLearner
 
 NUMBERS_PER_BATCH = 4_000_000  # of inputs, so that memory does not grow with the tasks
+OVERFLOWED = 1e30
 
 
 @dataclass
@@ -101,7 +102,8 @@ class FewShotExperiment(Experiment):
             parts.append(
                 (losses(output, y) if self.measure == "mse" else _hits(output, y)).mean(-1)
             )
-        return torch.cat(parts)
+        # Fine-tuning that overflows gets a vast error, which still compares and can be stored.
+        return torch.cat(parts).nan_to_num(OVERFLOWED).clamp(max=OVERFLOWED)
 
     def figures(self, scores: Tensor) -> dict[str, Any]:
         interval = mean_interval(scores.numpy())

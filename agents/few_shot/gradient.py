@@ -25,6 +25,7 @@ from .networks import encoder, output_size, with_head
 class FineTuningConfig(SupervisedConfig):
     inner_lr: Positive = option(0.1, "size of a gradient step on a task, α")
     test_steps: Natural = option(3, "how many are taken in validation and evaluation")
+    test_step_scale: Positive = option(1.0, "their size there, as a multiple of α")
     transductive: bool = option(False, "batch normalisation over the query set, as in the paper")
 
 
@@ -57,6 +58,7 @@ class FineTuner(Supervised[ConfigT]):
 
     def fine_tune(self, x: Tensor, y: Tensor, steps: int, second_order: bool) -> Iterator[Weights]:
         """Each task's weights after 0, 1, ... `steps` steps."""
+        rate = self.config.inner_lr * (1 if self.training else self.config.test_step_scale)
         with torch.enable_grad():
             weights = self.model.weights(len(x))
         yield weights
@@ -64,7 +66,7 @@ class FineTuner(Supervised[ConfigT]):
             with torch.enable_grad():
                 # Tasks are summed, not averaged, so a step does not shrink with their number.
                 objective = -losses(self.model(weights, x), y).mean(1).sum()
-                rate, scales = self.config.inner_lr, list(self.log_rate_scales)
+                scales = list(self.log_rate_scales)
                 weights = gradient_step(weights, objective, rate, scales, second_order)
             yield weights
 
@@ -117,6 +119,11 @@ class Reptile(FineTuner[ReptileConfig]):
     def __init__(self, config: ReptileConfig, problem: Problem) -> None:
         super().__init__(config, problem)
         self.add_optimiser()
+
+    @classmethod
+    def defaults(cls, problem: Problem) -> dict[str, Any]:
+        # Training sharpens a squared error until α is barely stable; on fewer points it is not.
+        return super().defaults(problem) | ({} if problem.discrete else {"test_step_scale": 0.4})
 
     def loss(self, examples: Examples) -> Tensor:
         """‖θ − θ′‖² / 2α, whose gradient at a fixed θ′ is Reptile's (θ − θ′) / α."""

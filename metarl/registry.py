@@ -77,7 +77,9 @@ ML1_CLASSES = """
     push-wall push-back reach reach-wall shelf-place sweep-into sweep window-open window-close
 """.split()  # noqa: SIM905
 TASKS |= {
-    f"ml1-{name}": Entry(f"meta_world:ml1_{name}", "Meta-World: one class, held-out goals")
+    f"ml1-{name}": Entry(
+        f"meta_world:ml1_{name.replace('-', '_')}", "Meta-World: one class, held-out goals"
+    )
     for name in ML1_CLASSES
 }
 FEW_SHOT_TASKS = {

@@ -194,6 +194,6 @@ def test_the_progress_bar_shows_on_a_terminal():
 
 
 def test_a_run_that_leaves_cores_idle_names_the_option(monkeypatch, caplog):
-    monkeypatch.setattr("metarl.training.usable_cores", lambda: 16)
+    monkeypatch.setattr("metarl.reinforcement.usable_cores", lambda: 16)
     train_tiny("rl2", "cheetah-dir", steps=1, workers=None, task_options={"horizon": 2})
     assert "--jobs 16" in caplog.text

@@ -6,7 +6,7 @@ __all__ = ["Ml10", "Ml45", "Mt10", "Mt50"]
 
 
 def __getattr__(name: str) -> type:
-    """`ml1_reach`, `ml1_door-open` and so on, for the registry."""
+    """`ml1_reach`, `ml1_door_open` and so on, for the registry."""
     if not name.startswith("ml1_"):
         raise AttributeError(name)
-    return ml1(name.removeprefix("ml1_") + "-v3")
+    return ml1(name.removeprefix("ml1_").replace("_", "-") + "-v3")

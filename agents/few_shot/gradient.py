@@ -25,7 +25,7 @@ from .networks import encoder, output_size, with_head
 class FineTuningConfig(SupervisedConfig):
     inner_lr: Positive = option(0.1, "size of a gradient step on a task, α")
     test_steps: Natural = option(3, "how many are taken in validation and evaluation")
-    test_step_scale: Positive = option(1.0, "their size there, as a multiple of α")
+    test_step_scale: Positive = option(1.0, "scales those that no loss was trained through")
     transductive: bool = option(False, "batch normalisation over the query set, as in the paper")
 
 
@@ -33,6 +33,8 @@ ConfigT = TypeVar("ConfigT", bound=FineTuningConfig)
 
 
 class FineTuner(Supervised[ConfigT]):
+    steps_trained_through = 0
+
     def __init__(self, config: ConfigT, problem: Problem) -> None:
         super().__init__(config, problem)
         self.stages = config.test_steps + 1
@@ -44,8 +46,9 @@ class FineTuner(Supervised[ConfigT]):
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:
-        own = {"pooling": False} if problem.discrete else {"inner_lr": 0.01, "test_steps": 10}
-        return super().defaults(problem) | own
+        # Training sharpens a squared error until α is barely stable, so some tasks diverge at it.
+        regression = {"inner_lr": 0.01, "test_steps": 10, "test_step_scale": 0.4}
+        return super().defaults(problem) | ({"pooling": False} if problem.discrete else regression)
 
     def make_network(self) -> nn.Module:
         network = encoder(self.config, self.input_shape, self.config.transductive)
@@ -58,11 +61,12 @@ class FineTuner(Supervised[ConfigT]):
 
     def fine_tune(self, x: Tensor, y: Tensor, steps: int, second_order: bool) -> Iterator[Weights]:
         """Each task's weights after 0, 1, ... `steps` steps."""
-        rate = self.config.inner_lr * (1 if self.training else self.config.test_step_scale)
         with torch.enable_grad():
             weights = self.model.weights(len(x))
         yield weights
-        for _ in range(steps):
+        for step in range(steps):
+            trained = self.training or step < self.steps_trained_through
+            rate = self.config.inner_lr * (1 if trained else self.config.test_step_scale)
             with torch.enable_grad():
                 # Tasks are summed, not averaged, so a step does not shrink with their number.
                 objective = -losses(self.model(weights, x), y).mean(1).sum()
@@ -96,6 +100,7 @@ class Maml(FineTuner[MamlConfig]):
 
     def __init__(self, config: MamlConfig, problem: Problem) -> None:
         super().__init__(config, problem)
+        self.steps_trained_through = config.inner_steps
         if config.learn_inner_lr:
             self.log_rate_scales += [torch.zeros_like(w[0]) for w in self.model.weights(1).values()]
         self.add_optimiser()
@@ -119,11 +124,6 @@ class Reptile(FineTuner[ReptileConfig]):
     def __init__(self, config: ReptileConfig, problem: Problem) -> None:
         super().__init__(config, problem)
         self.add_optimiser()
-
-    @classmethod
-    def defaults(cls, problem: Problem) -> dict[str, Any]:
-        # Training sharpens a squared error until α is barely stable; on fewer points it is not.
-        return super().defaults(problem) | ({} if problem.discrete else {"test_step_scale": 0.4})
 
     def loss(self, examples: Examples) -> Tensor:
         """‖θ − θ′‖² / 2α, whose gradient at a fixed θ′ is Reptile's (θ − θ′) / α."""

@@ -58,7 +58,7 @@ def convert(name: str, value: Any, annotation: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if typing.get_origin(annotation) is tuple and not isinstance(value, list | tuple):
-        value = [value]
+        value = [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]
     try:
         converted = msgspec.convert(value, annotation, strict=False)
     except msgspec.ValidationError as error:

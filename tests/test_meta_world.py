@@ -142,7 +142,7 @@ def test_results_name_classes_goals_and_what_is_held_out():
 
 def test_held_out_classes_are_validated_on_and_never_trained_on():
     names = ["push-v3", "window-open-v3"]
-    whole, rest = metarl.make_tasks("ml10"), metarl.make_tasks("ml10", hold_out=names)
+    whole, rest = metarl.make_tasks("ml10"), metarl.make_tasks("ml10", hold_out=", ".join(names))
     others = [task for task in whole.sample(500) if task["name"] not in names]
     assert sorted(map(repr, rest.sample(400))) == sorted(map(repr, others))
     assert Counter(task["name"] for task in rest.sample(6, "validation")) == dict.fromkeys(names, 3)

@@ -53,7 +53,7 @@ def cells(row, records):
         "Seeds": "; ".join(seeds) if len(seeds) > 1 else "one" * bool(steps),
         "Before": "" if math.isnan(before) else number(before, measure),
         "Random": number(chance, measure),
-        "Steps": f"{steps / 1e6:.3g}M" if steps else "",
+        "Steps": f"{steps / 1e6:.3g}M" if steps >= 1e6 else f"{steps:,.0f}" * bool(steps),
         "Minutes": f"{minutes:.1f} on {cores} core{'s' * (cores > 1)}" if steps else "",
     }
 

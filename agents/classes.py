@@ -1,5 +1,7 @@
 """Scales for each class of task, so that one with large rewards does not drown the others."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,12 @@ from metarl.problem import Problem, TaskBatch
 
 from . import returns
 from .normaliser import Normaliser
+
+
+def class_flags(tasks: TaskBatch, classes: Sequence[str]) -> Tensor:
+    """[task, class], all false for a task of none of these classes."""
+    flags = [[found == known for known in classes] for found in tasks.groups]
+    return torch.tensor(flags, dtype=torch.bool)
 
 
 class ReturnScale(Normaliser):
@@ -24,8 +32,9 @@ class ReturnScale(Normaliser):
         """[task, class] flags. A class too rare to be known counts as the first."""
         if len(self.groups) == 1:
             return torch.ones(len(tasks), 1, dtype=torch.bool)
-        columns = [self.groups.index(g) if g in self.groups else 0 for g in tasks.groups]
-        return torch.eye(len(self.groups), dtype=torch.bool)[columns]
+        flags = class_flags(tasks, self.groups)
+        flags[:, 0] |= ~flags.any(1)
+        return flags
 
     def fit(self, value: Tensor, mask: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
         """Pool these [task, time] values, and return the [task, 1] mean and spread."""

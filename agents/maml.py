@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
@@ -15,7 +15,8 @@ from metarl.problem import Problem
 from metarl.sampler import Sampler
 
 from . import parallel
-from .adaptation import AdaptationConfig, GradientAgent, Samples
+from .adaptation import AdaptationConfig, Samples
+from .critic import WithCritic
 from .distributions import Distribution
 from .mlp_policy import per_task
 
@@ -25,12 +26,13 @@ class MamlConfig(AdaptationConfig):
     inner_steps: Count = option(1, "gradient steps of adaptation")
     first_order: bool = option(False, "do not differentiate through the inner gradient")
     learn_inner_lr: bool = option(False, "learn a rate for each weight (Meta-SGD)")
+    learned_critic: bool = option(False, "a value network, not a linear fit, for the outer step")
 
 
 ConfigT = TypeVar("ConfigT", bound=MamlConfig)
 
 
-class Maml(GradientAgent[ConfigT]):
+class Maml(WithCritic[ConfigT]):
     """Collects every stage of a meta-batch. Subclasses supply the outer step."""
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:
@@ -38,6 +40,13 @@ class Maml(GradientAgent[ConfigT]):
         if config.learn_inner_lr:
             for name, weight in self.weights.items():
                 self.log_rate_scales[name] = torch.zeros_like(weight)
+        if config.learned_critic:
+            self.add_separate_critic()
+
+    @property
+    def meta_parameters(self) -> list[Tensor]:
+        """θ, and the inner rates where they are learned."""
+        return [*self.weights.parameters(), *self.log_rate_scales.parameters()]
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, int]:
@@ -64,6 +73,12 @@ class Maml(GradientAgent[ConfigT]):
                 weights = self.adapt_detached(stages[-1], stage - 1)
             episodes = sampler.collect(tasks, self.policy, weights, self.config.episodes)
             samples, explained = self.prepare(episodes, weights)
+            if self.config.learned_critic:
+                advantage, explained = self.critic_advantages(
+                    episodes, tasks, stage, progress, sampler.rng
+                )
+                if stage == self.stages - 1:  # inner steps must work on tasks that it has not met
+                    samples = replace(samples, advantage=advantage)
             stages.append(samples)
         metrics = self.outer_step(stages, progress, sampler.rng)
         self.calibrate(episodes)
@@ -93,7 +108,7 @@ class Maml(GradientAgent[ConfigT]):
             scores = torch.stack([loss.detach(), query.task_mean(policy.detach().entropy())])
             return loss.sum() / tasks, (policy.detach(), scores)
 
-        results = parallel.accumulate_gradients(loss_of, self.chunks(stages), self.parameters())
+        results = parallel.accumulate_gradients(loss_of, self.chunks(stages), self.meta_parameters)
         loss, entropy = torch.cat([scores for _, scores in results], dim=1).mean(1)
         return [policy for policy, _ in results], {"policy_loss": loss, "entropy": entropy}
 

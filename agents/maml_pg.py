@@ -25,7 +25,7 @@ class MamlPg(Maml[MamlPgConfig]):
 
     def __init__(self, config: MamlPgConfig, problem: Problem) -> None:
         super().__init__(config, problem)
-        self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
+        self.optimiser = AnnealedAdam(self.meta_parameters, config.lr, config.max_gradient_norm)
 
     def outer_step(self, stages: Sequence[Samples], progress: float, rng: Generator) -> Metrics:
         old, metrics = self.backward_policy_gradient(stages)

@@ -39,7 +39,7 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
     Config = MamlTrpoConfig
 
     def outer_step(self, stages: Sequence[Samples], progress: float, rng: Generator) -> Metrics:
-        config, parameters = self.config, list(self.parameters())
+        config, parameters = self.config, self.meta_parameters
         old, metrics = self.backward_policy_gradient(stages)
         gradient = -flatten(p.grad for p in parameters if p.grad is not None)
         self.zero_grad()
@@ -88,7 +88,7 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
             weights = {k: following.weights[k] + (w - w.detach()) for k, w in stepped.items()}
         policy = self.policy.distribution(weights, query.observation)
         share = query.mask / query.mask.sum(1, keepdim=True).clamp(min=1).to(query.advantage)
-        return fisher_product(policy, list(self.parameters()), share)
+        return fisher_product(policy, self.meta_parameters, share)
 
 
 def _by_advantage(samples: Samples, count: int, rng: Generator) -> Samples:

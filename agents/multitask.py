@@ -7,20 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from metarl.agent import Metrics
-from metarl.episodes import Episodes, State
+from metarl.episodes import State
 from metarl.errors import UsageError
 from metarl.options import Count, Fraction, Natural, Positive, option
 from metarl.problem import Problem, TaskBatch
 from metarl.sampler import Sampler
 
-from . import parallel, ppo, returns
-from .adaptation import AdaptationConfig, GradientAgent
-from .batches import Batch, pack, to_device
-from .classes import ReturnScale, standardise_by_class
+from . import parallel, ppo
+from .adaptation import AdaptationConfig
+from .batches import Batch, to_device
+from .classes import class_flags, standardise_by_class
+from .critic import WithCritic
 from .inner_loop import Weights
 from .mlp_policy import per_task
-from .networks import Mlp
-from .normaliser import CLIP, Normaliser
 from .optimisation import AnnealedAdam, mean_metrics
 
 
@@ -34,7 +33,7 @@ class MultitaskConfig(AdaptationConfig, ppo.PpoConfig):
     private_heads: bool = option(False, "an output layer for each task class, on a shared trunk")
 
 
-class Multitask(GradientAgent[MultitaskConfig]):
+class Multitask(WithCritic[MultitaskConfig]):
     """The critic, which only trains, sees the task's features. The policy does not."""
 
     Config = MultitaskConfig
@@ -54,13 +53,10 @@ class Multitask(GradientAgent[MultitaskConfig]):
             if not problem.feature_size:
                 raise UsageError("oracle needs tasks with features: numbers that describe a task")
             self.task_input = nn.Linear(problem.feature_size, self.weights["bias0"].shape[1], False)
-        self.critic = Mlp(
-            [problem.observation_size + problem.feature_size + 1, *config.hidden, 1],
-            output_gain=0.01,
+        self.add_critic(config.scale_by_class)
+        self.optimiser = AnnealedAdam(
+            self.parameters(), config.lr, config.max_gradient_norm, config.weight_decay
         )
-        self.normalise_task = Normaliser(problem.feature_size)
-        self.normalise_value = ReturnScale(problem, config.scale_by_class)
-        self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:
@@ -75,13 +71,11 @@ class Multitask(GradientAgent[MultitaskConfig]):
         larger = max("tasks_per_batch", "episodes", key=lambda name: getattr(self.config, name))
         return {larger: getattr(self.config, larger)}
 
-    def describe(self, tasks: TaskBatch, with_features: bool = True) -> dict[str, Tensor]:
-        """Features [task, feature], and classes [task, class] that are all zero for a new one."""
-        groups = self.problem.groups if self.heads else ()
-        classes = [[group == known for known in groups] for group in tasks.groups]
-        told = with_features and self.problem.feature_size
-        features = tasks.features if told else torch.zeros(len(tasks), 0)
-        return {"features": features, "classes": torch.tensor(classes, dtype=torch.float32)}
+    def describe(self, tasks: TaskBatch) -> dict[str, Tensor]:
+        """What the policy is told: features [task, feature] and classes [task, class], if any."""
+        classes = class_flags(tasks, self.problem.groups if self.heads else ())
+        features = tasks.features if self.told_the_task else torch.zeros(len(tasks), 0)
+        return {"features": features, "classes": classes.float()}
 
     def task_weights(self, tasks: dict[str, Tensor]) -> Weights:
         weights = dict(self.weights)
@@ -93,14 +87,13 @@ class Multitask(GradientAgent[MultitaskConfig]):
         return weights
 
     def initial_state(self, tasks: TaskBatch) -> State:
-        described = to_device(self.describe(tasks, self.told_the_task), self.device)
+        described = to_device(self.describe(tasks), self.device)
         return per_task(self.task_weights(described), len(tasks))
 
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:
         tasks = sampler.draw_tasks(self.config.tasks_per_batch)
         episodes = sampler.collect(tasks, self.policy, self.initial_state(tasks))
-        members = {"members": self.normalise_value.members(tasks)}
-        batch = to_device(self.describe(tasks) | members | self.steps(episodes), self.device)
+        batch = to_device(self.describe(tasks) | self.episode_rows(episodes, tasks), self.device)
         metrics: dict[str, Tensor] = {}
         if progress > 0:  # the first batch only measures the scale of the inputs
             scored, explained = self.score(batch)
@@ -130,38 +123,16 @@ class Multitask(GradientAgent[MultitaskConfig]):
         pieces = parallel.pieces(count, length * (2 * sum(self.config.hidden) + 1), self.device)
         return ppo.descend(terms_of, pieces, steps["mask"].sum(), self.optimiser, progress)
 
-    def steps(self, episodes: Episodes) -> dict[str, Tensor]:
-        """Each [task, time, ...], since a task has one episode. Observations have one more step."""
-        discount = returns.episode_discounts(episodes, self.config.gamma)
-        steps = {"action": episodes.action, "reward": episodes.reward, "discount": discount}
-        return pack(steps, episodes.mask) | {"observation": episodes.seen[:, 0]}
-
     @torch.no_grad()
-    def score(self, batch: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor]:
+    def score(self, batch: Batch) -> tuple[Batch, Tensor]:
         """Steps with their advantages, and the critic's explained variance."""
-        mask, reward, discount = batch["mask"], batch["reward"], batch["discount"]
-        observation = self.policy.normalise(batch["observation"])
-        count, steps, _ = observation.shape
-        elapsed = torch.arange(steps, device=mask.device) / self.problem.horizon
-        task = self.normalise_task(batch["features"]).unsqueeze(1).expand(-1, steps, -1)
-        critic_input = torch.cat([observation, task, elapsed.expand(count, -1)[..., None]], dim=-1)
-
-        total = returns.discounted_sum(reward, discount)
-        usual, unit = self.normalise_value.fit(total, mask, batch["members"])
-        value = usual + unit * self.critic(critic_input).squeeze(-1)
-        advantage = returns.advantages(reward, value, discount, mask, self.config.gae_lambda)
-        target = value[:, :-1] + advantage
-        policy = self.policy.distribution(self.task_weights(batch), observation[:, :-1])
-        scored = {
-            "observation": observation[:, :-1],
-            "critic_input": critic_input[:, :-1],
+        scored, explained = self.criticise(batch)
+        policy = self.policy.distribution(self.task_weights(batch), scored["observation"])
+        return scored | {
             "action": batch["action"],
             "log_prob": policy.log_prob(batch["action"]),
-            "advantage": standardise_by_class(advantage, mask, batch["members"]),
-            "target": ((target - usual) / unit).clamp(-CLIP, CLIP),
-            "mask": mask,
-        }
-        return scored, returns.explained_variance(advantage, target, mask)
+            "advantage": standardise_by_class(scored["advantage"], batch["mask"], batch["members"]),
+        }, explained
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 
-class AnnealedAdam(torch.optim.Adam):
+class AnnealedAdam(torch.optim.AdamW):
     """Its rate falls linearly to zero over the run, and its gradients are clipped."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, max_norm: float) -> None:
-        super().__init__(parameters, lr, fused=True)
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, max_norm: float, decay: float = 0
+    ) -> None:
+        super().__init__(parameters, lr, weight_decay=decay, fused=True)
         self.defaults["max_norm"] = max_norm  # an optimiser's copies keep only these
 
     @property

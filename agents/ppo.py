@@ -20,6 +20,7 @@ from .returns import clipped_objective, sampled_kl
 class ActorCriticConfig:
     lr: Positive = option(1e-3, "Adam's rate, annealed to zero")
     max_gradient_norm: Positive = option(1.0, "longer gradients are scaled down to this")
+    weight_decay: NonNegative = option(0.0, "each update shrinks weights by this × the rate")
     entropy_bonus: NonNegative = option(0.0, "weight of the entropy, annealed to zero")
     overshoot_penalty: NonNegative = option(0.0, "weight of the mean's squared excess over ±1")
     value_weight: Positive = option(0.5, "weight of the critic's squared error")

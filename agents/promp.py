@@ -47,7 +47,7 @@ class Promp(Maml[PrompConfig]):
 
     def __init__(self, config: PrompConfig, problem: Problem) -> None:
         super().__init__(config, problem)
-        self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
+        self.optimiser = AnnealedAdam(self.meta_parameters, config.lr, config.max_gradient_norm)
 
     def inner_objective(self, policy: Distribution, samples: Samples) -> Tensor:
         return samples.task_mean(_log_ratio(policy, samples).exp() * samples.advantage)
@@ -56,7 +56,7 @@ class Promp(Maml[PrompConfig]):
         chunks = list(parallel.each(self.scored, self.chunks(stages), self.device))
         loss_of, epochs = partial(self.loss, tasks=len(stages[0].mask)), []
         for _ in range(self.config.epochs):
-            parts = parallel.accumulate_gradients(loss_of, chunks, self.parameters())
+            parts = parallel.accumulate_gradients(loss_of, chunks, self.meta_parameters)
             means = {name: torch.cat([part[name] for part in parts]).mean() for name in parts[0]}
             epochs.append(means | {"gradient_norm": self.optimiser.descend(progress)})
         return mean_metrics(epochs)

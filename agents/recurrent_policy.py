@@ -26,6 +26,7 @@ class NetworkConfig:
     memory: Width = option(64, "its width")
     memory_steps: Natural = option(0, "at first, its units remember for up to this many steps")
     pair_inputs: bool = option(False, "also give it last observation × action, and that × reward")
+    slope_inputs: bool = option(False, "also give it change in observation × change in reward")
     reward_unit: NonNegative = option(0.0, "if not 0, it sees a reward as asinh(reward / this)")
     encoder: Widths = option((), "widths of layers before it")
     hidden: Widths = option((64, 64), "widths of the actor's and the critic's layers after it")
@@ -38,7 +39,7 @@ def as_seen(reward: Tensor, unit: float) -> Tensor:
     return (reward / unit).asinh() if unit else reward.clone()
 
 
-def raw_inputs(observation: Tensor, last: Mapping[str, Tensor]) -> Tensor:
+def raw_inputs(observation: Tensor, last: Mapping[str, Tensor], config: NetworkConfig) -> Tensor:
     """[..., input], from the observation and the last step's outcome, each [..., n].
 
     The change in reward, and the reward filed under its action, say nothing new. They spare the
@@ -46,9 +47,12 @@ def raw_inputs(observation: Tensor, last: Mapping[str, Tensor]) -> Tensor:
     """
     action, reward = last["action"].clamp(-1, 1), last["reward"]
     outcome = [action, reward, action * reward, last["reward_change"], last["ended"]]
-    if "observation" in last:
+    if config.pair_inputs:
         pairs = (last["observation"].unsqueeze(-1) * action.unsqueeze(-2)).flatten(-2)
         outcome += [pairs, pairs * reward]
+    if config.slope_inputs:  # on average, this points up the reward's gradient
+        moved = observation - last["observation"]
+        outcome.append(moved * last["reward_change"] * (1 - last["ended"]))
     return torch.cat([observation, *outcome, last["elapsed"]], dim=-1)
 
 
@@ -57,14 +61,14 @@ class RecurrentPolicy(Policy):
 
     def __init__(self, config: NetworkConfig, problem: Problem) -> None:
         super().__init__()
-        self.action_scale, memory = config.action_scale, config.memory
-        self.reward_unit = config.reward_unit
+        self.config, memory = config, config.memory
         self.memory_size = 2 * memory if config.cell == "lstm" else memory
         self.state_sizes = {"memory": self.memory_size, "action": problem.action_size}
         self.state_sizes |= dict.fromkeys(["reward", "reward_change", "ended", "elapsed"], 1)
-        if config.pair_inputs:
+        if config.pair_inputs or config.slope_inputs:
             self.state_sizes["observation"] = problem.observation_size
-        inputs = raw_inputs(torch.zeros(1, problem.observation_size), self.blank_state(1)).shape[1]
+        blank = torch.zeros(1, problem.observation_size)
+        inputs = raw_inputs(blank, self.blank_state(1), config).shape[1]
 
         self.normalise = Normaliser(inputs)
         self.encoder = Mlp([inputs, *config.encoder]) if config.encoder else None
@@ -97,16 +101,16 @@ class RecurrentPolicy(Policy):
         return torch.cat([outputs, inputs], dim=-1), memory
 
     def distribution(self, features: Tensor) -> Distribution:
-        return from_output(self.actor(features), self.log_std, self.action_scale)
+        return from_output(self.actor(features), self.log_std, self.config.action_scale)
 
     def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:
-        inputs = self.normalise(raw_inputs(observation[:, 0], state))
+        inputs = self.normalise(raw_inputs(observation[:, 0], state, self.config))
         features, memory = self.remember(inputs.unsqueeze(1), state["memory"])
         seen = {"observation": observation[:, 0].clone()} if "observation" in state else {}
         return self.distribution(features).sample(rng), state | seen | {"memory": memory}
 
     def observe(self, state: State, action: Tensor, reward: Tensor, ended: Tensor) -> State:
-        reward = as_seen(reward, self.reward_unit)
+        reward = as_seen(reward, self.config.reward_unit)
         # Across an episode's start, a change in reward would measure the reset, not the action.
         change = (reward - state["reward"]) * (state["elapsed"] > 0)
         return state | {
@@ -147,10 +151,10 @@ def as_trials(episodes: Episodes, config: NetworkConfig) -> Batch:
     outcome["elapsed"] = (time.unsqueeze(-1) + 1) * (1 - outcome["ended"])
     besides = {"observation": episodes.observation[:, :, :-1], "earned": episodes.reward}
     steps = pack(outcome | besides, episodes.mask)
-    recalled = [*outcome, "observation"] if config.pair_inputs else outcome
+    recalled = [*outcome, "observation"] if config.pair_inputs or config.slope_inputs else outcome
     last = {name: pad(steps[name][:, :-1], (0, 0, 1, 0)) for name in recalled}
     return {
-        "inputs": raw_inputs(steps["observation"], last),
+        "inputs": raw_inputs(steps["observation"], last, config),
         "action": steps["action"],
         "reward": steps["earned"],
         "mask": steps["mask"],

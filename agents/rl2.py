@@ -69,7 +69,9 @@ class RecurrentAgent(Agent[ConfigT]):
             self.predictor = Mlp([config.memory, *config.hidden[:1], problem.feature_size])
         self.normalise_task = Normaliser(problem.feature_size * self.uses_task)
         self.reward_rate = ReturnScale(problem, config.scale_by_class)
-        self.optimiser = AnnealedAdam(self.parameters(), config.lr, config.max_gradient_norm)
+        self.optimiser = AnnealedAdam(
+            self.parameters(), config.lr, config.max_gradient_norm, config.weight_decay
+        )
         self.stages = config.episodes
 
     @classmethod
@@ -95,7 +97,7 @@ class RecurrentAgent(Agent[ConfigT]):
         trials = self.trials(episodes, tasks)
         metrics: Metrics = {}
         if progress > 0:  # the first batch only measures the scale of the inputs
-            chunks, explained = self.score(trials)
+            chunks, explained = self.score(trials, sampler.horizon)
             metrics = self.update(chunks, progress, sampler.rng) | {"explained_variance": explained}
         self.policy.normalise.update(trials["inputs"], trials["mask"])
         return metrics
@@ -107,11 +109,11 @@ class RecurrentAgent(Agent[ConfigT]):
         return to_device(batch, self.device)
 
     @torch.no_grad()
-    def score(self, trials: Batch) -> tuple[Batch, Tensor]:
+    def score(self, trials: Batch, horizon: int) -> tuple[Batch, Tensor]:
         """Chunks with their advantages and starting memories, and the explained variance."""
         config, mask = self.config, trials["mask"]
         count, length = mask.shape
-        longest = self.stages * self.problem.horizon
+        longest = self.stages * horizon
         time = torch.arange(length, device=mask.device)
         # The critic predicts a reward per step, which the discounted steps left turn into a value.
         powers = config.gamma ** torch.arange(longest, device=mask.device)

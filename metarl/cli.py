@@ -62,6 +62,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     train.add_argument("--config", metavar="FILE", help="settings in TOML; flags override them")
     train.add_argument("--out", metavar="DIR", help="a new directory (default: one under runs/)")
     value(train, "--seed", "N", "of weights, task draws and noise (default: 0)")
+    value(train, "--first-horizon", "N", "start with training episodes cut to N steps")
     value(train, "--jobs", "N", "pieces that a batch is cut into; raise it to use more cores")
     value(train, "--validations", "N", "how often over the budget to validate (default: 10)")
     value(train, "--validation-tasks", "N", "tasks in each validation")

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta
 
 from . import presets, registry
-from .agent import Learner
+from .agent import Agent, Learner
 from .errors import UsageError
 from .hardware import DeviceName
 from .options import Count, Natural, Positive, build, option, option_values
@@ -32,6 +32,9 @@ class RunOptions:
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = option(0, "of weights, draws and noise")
     steps: Count | None = option(None, "budget in environment steps")
     minutes: Positive | None = option(None, "budget in minutes, validation included")
+    first_horizon: Count | None = option(
+        None, "cut training episodes to this many steps at first; they grow whole by the end"
+    )
     jobs: Annotated[int, Meta(ge=1, le=4096)] = option(2, "pieces that each batch is cut into")
     workers: Annotated[int, Meta(ge=0, le=1024)] | None = option(None, "rollout processes")
     device: DeviceName = option("auto", "where the learner runs")
@@ -135,6 +138,10 @@ def resolve(
     agent_options = settings.pop("agent")
     run = build(RunOptions, settings)
     agent = build_agent(agent_class, agent_options, problem, run.seed)
+    if run.first_horizon and not isinstance(agent, Agent):
+        raise UsageError(
+            "first_horizon is for reinforcement learning: these tasks have no episodes"
+        )
     _limit_batch(agent)
     return Setup(run, agent_name, agent, tasks)
 

@@ -47,12 +47,16 @@ class RlExperiment(Experiment):
 
     def train_step(self, iteration: int, progress: float) -> tuple[int, dict[str, float]]:
         self.sampler.seed(self.options.seed, "train", iteration)
+        if self.options.first_horizon:
+            whole = self.sampler.problem.horizon
+            self.sampler.horizon = grown_horizon(self.options.first_horizon, whole, progress)
         start = time.perf_counter()
         with seeded_torch(self.options.seed, "learner", iteration):
             learned = as_floats(self.learner.train_step(self.sampler, progress))
         seconds, tally = time.perf_counter() - start, self.sampler.tally
         return tally.steps, {
             **_before_and_after("train", tally.stages),
+            **{f"train_success/{name}": mean for name, mean in tally.class_success.items()},
             "train/diverged_episodes": tally.diverged,
             **{f"learner/{name}": value for name, value in learned.items()},
             "time/sampling_seconds": tally.seconds,
@@ -93,6 +97,11 @@ class RlExperiment(Experiment):
         if "train/success_after" in metrics:
             words += f"  success {metrics['train/success_after']:.0%}"
         return words
+
+
+def grown_horizon(first: int, whole: int, progress: float) -> int:
+    """Near `first` for the first half of a run, and `whole` for its last twentieth."""
+    return min(round(first * (whole / first) ** min(progress / 0.95, 1) ** 3), whole)
 
 
 def _before_and_after(split: str, stages: Sequence[Sequence[float]]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Playing whole episodes: the one place where a policy meets an environment."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ class Job:
     seed: int
     side_by_side: int  # episodes per task that start from the same state
     in_turn: int  # how often that is repeated, each time from the state that the last one left
+    horizon: int
     deterministic: bool
 
 
@@ -31,6 +32,7 @@ def run_job(distribution: TaskDistribution, problem: Problem, policy: Policy, jo
     noise = None if job.deterministic else seeding.stream(job.seed, "policy")
     shape = (len(job.tasks), job.side_by_side)
     state, played = job.state, []
+    problem = replace(problem, horizon=job.horizon)
     with closing(distribution.make_env(rows, seeding.stream(job.seed, "environment"))) as env:
         for _ in range(job.in_turn):
             played.append(play(env, problem, policy, state, shape, noise))

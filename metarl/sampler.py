@@ -1,10 +1,13 @@
 """Cuts a batch of episodes into jobs, and puts the results together."""
 
+import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from . import seeding, transport
 from .agent import Policy
@@ -25,12 +28,14 @@ class Tally:
     seconds: float = 0.0
     diverged: int = 0
     stages: list[tuple[float, float]] = field(default_factory=list)  # mean return and success
+    class_success: dict[str, float] = field(default_factory=dict)  # in the last stage
 
 
 class Sampler:
     """Collects episodes. `jobs`, never the pool, decides how the work is cut, and so its bits."""
 
     rng: Generator  # for the agent too: it is seeded anew for each training step
+    horizon: int  # the problem's, unless this training step cuts its episodes short
     tally: Tally
 
     def __init__(self, distribution: TaskDistribution, pool: Pool | None = None, jobs: int = 1):
@@ -43,6 +48,7 @@ class Sampler:
 
     def seed(self, seed: int, *purpose: int | str) -> None:
         self.rng = seeding.stream(seed, *purpose)
+        self.horizon = self.problem.horizon
         self.tally = Tally()
 
     def draw_tasks(self, count: int, split: Split = "train") -> TaskBatch:
@@ -85,6 +91,7 @@ class Sampler:
                 seed=seeding.draw_seed(self.rng),
                 side_by_side=episode_cut.stop - episode_cut.start,
                 in_turn=in_turn,
+                horizon=self.horizon,
                 deterministic=deterministic,
             )
             for task_cut in task_cuts
@@ -94,11 +101,11 @@ class Sampler:
         parts = iter(self.pool.run([(self._pickled, pickled, transport.dumps(j)) for j in jobs]))
         by_task = [Episodes.join([next(parts) for _ in episode_cuts], dim=1) for _ in task_cuts]
         episodes = Episodes.join(by_task, dim=0)
-        self._count(episodes, in_turn)
+        self._count(episodes, tasks, in_turn)
         self.tally.seconds += time.perf_counter() - start
         return episodes
 
-    def _count(self, episodes: Episodes, stages: int) -> None:
+    def _count(self, episodes: Episodes, tasks: TaskBatch, stages: int) -> None:
         if episodes.diverged.all():
             raise RunError(
                 "every episode of a batch diverged, or gave an observation or reward that is not "
@@ -110,3 +117,14 @@ class Sampler:
         for stage in scores.chunk(stages, dim=2):
             mean_return, success = stage.nanmean((1, 2)).tolist()
             self.tally.stages.append((mean_return, success))
+        if len(self.problem.groups) > 1:
+            self.tally.class_success = class_means(stage[1].nanmean(1), tasks.groups)
+
+
+def class_means(values: Tensor, classes: Sequence[str]) -> dict[str, float]:
+    """The mean of [task] values within each class, where it has one."""
+    means = {
+        name: values[[found == name for found in classes]].nanmean().item()
+        for name in dict.fromkeys(classes)
+    }
+    return {name: mean for name, mean in means.items() if not math.isnan(mean)}

@@ -34,8 +34,9 @@ def train(
 ) -> Path:
     """Train an agent, and return the run's directory.
 
-    `run_options` are `seed`, `steps`, `minutes`, `jobs`, `workers`, `device`, `validations` and
-    `validation_tasks`. Arguments override the `config` file, which overrides any preset.
+    `run_options` are `seed`, `steps`, `minutes`, `first_horizon`, `jobs`, `workers`, `device`,
+    `validations` and `validation_tasks`. Arguments override the `config` file, which overrides
+    any preset.
     """
     if isinstance(agent, type):
         agent = registry.register_agent(agent)

@@ -49,6 +49,18 @@ def test_the_docs_tables_are_those_of_the_data_files(script):
     assert set(rows.RESULTS.iterdir()) == wanted
 
 
+def test_the_class_table_joins_a_run_s_splits_and_marks_new_classes(script):
+    def scored(split, *seeds):
+        row = script("rows").Row("rl2", "ml10", 2, split=split, measure="success")
+        classes = [{name: {"success": rate} for name, rate in seed.items()} for seed in seeds]
+        return row, [{"scores": {"classes": some, "held_out": True}} for some in classes]
+
+    seen = scored("validation", {"a": 1, "b": 0}, {"a": 0.5, "b": 0})
+    lines = script("tables").class_table([seen, scored("test", {"c": 0.25, "d": 1})]).splitlines()
+    assert lines[0] == "| Class | `rl2 ml10` |"
+    assert lines[2:] == ["| a | 75% |", "| b | 0% |", "| c | **25%** |", "| d | **100%** |"]
+
+
 def test_stay_probabilities_tell_model_free_from_model_based_choice(script):
     rng = np.random.default_rng(0)
     rare, reward = rng.random((2, 50, 10)) < 0.4

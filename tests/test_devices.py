@@ -73,9 +73,10 @@ class StrictDevices(TorchDispatchMode):
 
 def on_meta(agent):
     agent.to("meta")
-    if hasattr(agent, "optimiser"):
-        (group,) = agent.optimiser.param_groups
-        group.update(params=list(agent.parameters()), fused=False)  # no fused kernel for meta
+    trained = {"optimiser": agent, "critic_optimiser": getattr(agent, "critic", None)}
+    for name in trained.keys() & vars(agent):
+        (group,) = getattr(agent, name).param_groups
+        group.update(params=list(trained[name].parameters()), fused=False)  # none for meta
     return agent
 
 
@@ -92,6 +93,14 @@ def test_no_tensor_is_misplaced_and_no_wait_is_needless(name, discrete):
         name, 2 if name == "rl2" else 3
     )
     assert bus.waits == (name == "maml-trpo")  # the line search has to look
+
+
+def test_maml_s_learned_critic_misplaces_no_tensor():
+    agent, sampler = make("maml-trpo", Guess(ends_early=True), learned_critic=True)
+    replaying(agent, sampler)
+    on_meta(agent)
+    with StrictDevices():
+        assert agent.train_step(sampler, 0.5)["explained_variance"].is_meta
 
 
 def few_shot(name):

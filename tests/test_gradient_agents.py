@@ -4,7 +4,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from helpers import MAML, make
+from helpers import MAML, make, with_garbage
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.testing import assert_close
 from toys import Guess
@@ -212,3 +212,44 @@ def test_steps_past_those_of_training_are_scaled():
     samples = double_stages(agent, sampler)[0]
     moves = [agent.adapt_detached(samples, s)["bias1"] - samples.weights["bias1"] for s in range(3)]
     assert_close(moves[1:], [0.25 * moves[0], 0.125 * moves[0]])
+
+
+def critic_case(**options):
+    agent, sampler = make("maml-trpo", Guess(ends_early=True), learned_critic=True, **options)
+    tasks = sampler.draw_tasks(4)
+    return (
+        agent,
+        sampler,
+        tasks,
+        sampler.collect(tasks, agent.policy, agent.initial_state(tasks), 6),
+    )
+
+
+def test_the_learned_critic_s_advantages_line_up_with_the_samples():
+    agent, sampler, tasks, episodes = critic_case(gamma=0.0)
+    torch.nn.init.zeros_(agent.critic.layers[-1].weight)  # so it predicts one number for a task
+    advantage, _ = agent.critic_advantages(with_garbage(episodes), tasks, 1, 0.5, sampler.rng)
+    for task, mask in enumerate(episodes.mask):
+        reward = episodes.reward[task][mask]
+        expected = (reward - reward.mean()) / reward.std(correction=0)
+        assert_close(advantage[task, : len(reward)], expected)
+        assert not advantage[task, len(reward) :].any()
+
+
+def test_the_learned_critic_learns_and_leaves_the_policy_alone():
+    agent, sampler, tasks, episodes = critic_case(hidden=[32], gamma=0.0)
+    seen = dataclasses.replace(episodes, reward=episodes.observation[:, :, :-1, 1])
+    start = flatten(agent.meta_parameters).clone()
+    explained = [agent.critic_advantages(seen, tasks, 1, 0.0, sampler.rng)[1] for _ in range(60)]
+    assert explained[0] < 0.5 and explained[-1] > 0.9
+    assert torch.equal(flatten(agent.meta_parameters), start)
+
+
+def test_the_learned_critic_has_no_say_in_the_inner_step():
+    def advantages(learned_critic):
+        agent, sampler = make("maml-pg", Guess(), learned_critic=learned_critic)
+        agent.outer_step = lambda stages, *_: {"stages": stages}
+        return [stage.advantage for stage in agent.train_step(sampler, 0.5)["stages"]]
+
+    (inner, outer), (plain_inner, plain_outer) = advantages(True), advantages(False)
+    assert torch.equal(inner, plain_inner) and not torch.allclose(outer, plain_outer)

@@ -23,7 +23,7 @@ def trial(agent, sampler, count=5):
 @pytest.mark.parametrize("discrete", [False, True])
 def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count, discrete):
     options = {"cell": cell, "chunk_steps": 2, "encoder": [4], "pair_inputs": discrete}
-    options["reward_unit"] = 0.1 * (cell == "gru")
+    options |= {"reward_unit": 0.1 * (cell == "gru"), "slope_inputs": count == 5}
     agent, sampler = make(name, Guess(discrete, ends_early=True), **options)
     tasks, log_probs = sampler.draw_tasks(count), []
     episodes = sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 3)
@@ -44,7 +44,7 @@ def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count,
                     state = policy.observe(state, episodes.action[at], episodes.reward[at], ended)
             assert_close(state["memory"][0], episodes.memory["memory"][task])
 
-    chunks, _ = agent.score(agent.trials(episodes, tasks))
+    chunks, _ = agent.score(agent.trials(episodes, tasks), sampler.horizon)
     replayed = chunks["log_prob"][chunks["mask"]][: len(log_probs)]
     assert_close(replayed, torch.tensor(log_probs))
     assert agent.descend(chunks, 0.5)["kl"] < 1e-10  # the ratio is 1 before the update
@@ -70,12 +70,23 @@ def test_a_reward_unit_changes_what_is_seen_and_not_what_is_earned():
     assert_close(trials["inputs"][:, 1:, 4], earned[:, :-1] * np.log(100 + np.sqrt(10_001)))
 
 
+def test_slope_inputs_average_to_the_reward_s_gradient_and_skip_resets():
+    agent, sampler = make("rl2", Guess(horizon=200), slope_inputs=True)
+    episodes, tasks = trial(agent, sampler, count=20)
+    position = torch.randn(episodes.observation.shape, generator=torch.Generator().manual_seed(0))
+    position, gradient = position.cumsum(2), torch.tensor([3.0, -1.0])  # a random walk on a plane
+    walk = dataclasses.replace(episodes, observation=position, reward=position[:, :, 1:] @ gradient)
+    slopes = agent.trials(walk, tasks)["inputs"][..., -3:-1]
+    assert_close(slopes.mean((0, 1)), gradient, atol=0.2, rtol=0)
+    assert not slopes[:, [0, 1, 200, 201, 400, 401]].any() and slopes[:, 202].all()
+
+
 @pytest.mark.parametrize("name", RECURRENT)
 def test_returns_cross_episode_ends_and_stop_at_the_trial_s(name):
     agent, sampler = make(name, Guess(ends_early=True), gamma=0.5, gae_lambda=1.0)
     episodes, tasks = trial(agent, sampler, count=20)
     assert episodes.terminated.any() and not episodes.terminated[:, -1].all()
-    chunks, _ = agent.score(agent.trials(episodes, tasks))
+    chunks, _ = agent.score(agent.trials(episodes, tasks), sampler.horizon)
     # With λ = 1 the critic's target is the plain return, unless something was bootstrapped.
     steps_left, rate = 2 - 0.5 ** (11 - torch.arange(chunks["mask"].shape[1])), agent.reward_rate
     targets = steps_left * rate.shift + steps_left[0] * rate.scale * chunks["target"]
@@ -95,7 +106,7 @@ def test_a_reward_in_episode_two_changes_the_advantages_of_episode_one(name):
     richer = episodes.reward.clone()
     richer[0, 1, 0] += 5
     before, after = (
-        copy.deepcopy(agent).score(agent.trials(version, tasks))[0]["advantage"]
+        copy.deepcopy(agent).score(agent.trials(version, tasks), sampler.horizon)[0]["advantage"]
         for version in (episodes, dataclasses.replace(episodes, reward=richer))
     )
     assert (after[0, :4] > before[0, :4] + 0.1).all()
@@ -104,7 +115,7 @@ def test_a_reward_in_episode_two_changes_the_advantages_of_episode_one(name):
 def test_a2c_gradient_matches_finite_differences_of_its_loss():
     options = {"max_gradient_norm": 1e9, "entropy_bonus": 0.1, "cell": "gru", "lr": 1e-30}
     agent, sampler = make("rl2-a2c", Guess(ends_early=True), task_prediction=0.5, **options)
-    chunks, _ = agent.score(agent.trials(*trial(agent, sampler)))
+    chunks, _ = agent.score(agent.trials(*trial(agent, sampler)), sampler.horizon)
     chunks = {k: v.double() if v.is_floating_point() else v for k, v in chunks.items()}
     agent.double().descend(chunks, 0.5)
     for parameter, gradient in [(p, p.grad.clone()) for p in agent.parameters()]:
@@ -124,7 +135,7 @@ def test_long_trials_pass_through_the_network_in_bounded_pieces(name, monkeypatc
     episodes = sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 10)
     sizes = []
     agent.policy.core.register_forward_pre_hook(lambda _, x: sizes.append(x[0].shape[:2].numel()))
-    agent.update(agent.score(agent.trials(episodes, tasks))[0], 0.5, sampler.rng)
+    agent.update(agent.score(agent.trials(episodes, tasks), sampler.horizon)[0], 0.5, sampler.rng)
     assert max(sizes) <= 64 * 50 < episodes.mask[0].sum() == 5000
 
 
@@ -132,9 +143,9 @@ def test_long_trials_pass_through_the_network_in_bounded_pieces(name, monkeypatc
 def test_cutting_the_batch_into_pieces_does_not_change_the_gradient(name, monkeypatch):
     whole, sampler = make(name, Guess(ends_early=True), chunk_steps=3)
     cut, trials = copy.deepcopy(whole), whole.trials(*trial(whole, sampler, count=80))
-    whole.descend(whole.score(trials)[0], 0.5)
+    whole.descend(whole.score(trials, sampler.horizon)[0], 0.5)
     monkeypatch.setattr(parallel, "CPU_PIECE", 1)
-    cut.descend(cut.score(trials)[0], 0.5)
+    cut.descend(cut.score(trials, sampler.horizon)[0], 0.5)
     assert_close([p.grad for p in cut.parameters()], [p.grad for p in whole.parameters()])
 
 
@@ -174,7 +185,7 @@ def test_the_task_s_features_never_reach_the_actor():
     episodes, tasks = trial(agent, sampler)
     trials = agent.trials(episodes, tasks)
     told, misled = (
-        copy.deepcopy(agent).score(trials | {"task": task})[0]
+        copy.deepcopy(agent).score(trials | {"task": task}, sampler.horizon)[0]
         for task in (tasks.features, tasks.features.roll(1, 0))
     )
     assert torch.equal(told["log_prob"], misled["log_prob"])

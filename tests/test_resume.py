@@ -26,10 +26,12 @@ def assert_same_run(resumed, whole):
     assert curves(resumed) == curves(whole)
 
 
-@pytest.mark.parametrize("agent", TRAINABLE)
-def test_an_interrupted_run_resumes_bit_for_bit(agent, monkeypatch):
+@pytest.mark.parametrize(
+    ("agent", "options"), [*((name, {}) for name in TRAINABLE), ("promp", {"learned_critic": True})]
+)
+def test_an_interrupted_run_resumes_bit_for_bit(agent, options, monkeypatch):
     monkeypatch.setattr(loop, "LOG_POINTS", 3)  # so that the interruption splits a logged mean
-    whole = train_tiny(agent, "toys:Guess", "whole", steps=900)
+    whole = train_tiny(agent, "toys:Guess", "whole", 900, options, first_horizon=2)
     train_step = RlExperiment.train_step
 
     def interrupted(self, iteration, progress):
@@ -40,7 +42,7 @@ def test_an_interrupted_run_resumes_bit_for_bit(agent, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(RlExperiment, "train_step", interrupted)
-        train_tiny(agent, "toys:Guess", "cut", steps=900)
+        train_tiny(agent, "toys:Guess", "cut", 900, options, first_horizon=2)
     assert not same(tensors("cut"), tensors(whole))
     assert_same_run(metarl.resume("cut", device="cpu"), whole)
 

@@ -6,13 +6,17 @@ import numpy as np
 import pytest
 import torch
 from helpers import make, same, tensors, train_tiny
-from toys import Guess, Logged, Ones, OneSolvable
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import Guess, LeftSucceeds, Logged, Ones, OneSolvable
 
 import metarl
 from metarl.agents import parallel
 from metarl.evaluation import score_tasks
 from metarl.history import read_history
 from metarl.pools import WorkerPool
+from metarl.problem import Problem
+from metarl.reinforcement import grown_horizon
 from metarl.sampler import Sampler
 
 
@@ -128,3 +132,39 @@ def test_deterministic_changes_only_the_last_stage():
     assert noisy["curve"][:-1] == quiet["curve"][:-1]
     assert noisy["return"] != quiet["return"]
     assert quiet["deterministic"]
+
+
+@pytest.mark.parametrize("agent", ["maml-trpo", "rl2", "multitask"])
+def test_only_training_episodes_are_cut_and_they_end_whole(agent):
+    tasks = Ones(horizon=4)  # so a return is a length
+    run = train_tiny(agent, tasks, steps=1500, first_horizon=2)
+    history = read_history(run)
+    lengths = [row["train/return_after"] for row in history]
+    assert lengths == sorted(lengths) and (lengths[0], lengths[-1]) == (2, 4)
+    assert {row.get("validation/return_after") for row in history} == {None, 4}
+    assert metarl.evaluate(run, tasks=tasks, count=2)["return"] == 4
+
+
+def test_cut_trials_teach_rl2_what_a_shorter_horizon_would():
+    def weights(horizon, cut):
+        agent, _ = make("rl2", Guess(horizon=3))
+        agent.problem = Problem.of(Guess(horizon=horizon))
+        sampler = Sampler(Guess(horizon=horizon))
+        sampler.horizon = cut
+        agent.train_step(sampler, 0.5)
+        return torch.cat([weight.flatten() for weight in agent.parameters()])
+
+    assert torch.equal(weights(9, cut=3), weights(3, cut=3))
+    assert not torch.equal(weights(9, cut=4), weights(3, cut=3))
+
+
+@given(st.integers(1, 1000), st.integers(1, 1000), st.floats(0, 1), st.floats(0, 1))
+def test_the_horizon_only_grows_and_never_passes_the_tasks(first, whole, early, late):
+    early, late = (grown_horizon(first, whole, progress) for progress in sorted([early, late]))
+    assert min(first, whole) <= early <= late <= whole == grown_horizon(first, whole, 0.95)
+
+
+def test_training_logs_success_in_each_class():
+    row = read_history(train_tiny("rl2", LeftSucceeds(), "flagged", steps=1))[0]
+    assert (row["train_success/left"], row["train_success/right"]) == (1, 0)
+    assert not any("success" in tag for tag in read_history(train_tiny("rl2", Guess(), steps=1))[0])

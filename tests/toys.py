@@ -90,6 +90,11 @@ class OneSolvable(Guess):
         return {"success": solvable & (time == 3), "terminated": solvable & (time == 5)}
 
 
+class LeftSucceeds(Guess):
+    def extra(self, time, tasks, step):
+        return {"success": column(tasks, "side") < 0}
+
+
 @dataclass
 class Lopsided(Guess):
     """The right-hand class pays `ratio` times as much."""

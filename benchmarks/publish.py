@@ -13,7 +13,7 @@ import two_step
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from measure import HERE
-from tables import results_table
+from tables import class_table, results_table
 
 from metarl.reporting.figures import STYLE
 
@@ -29,6 +29,8 @@ def with_scores(some_rows):
 def block(name):
     if name == "headlines":
         return results_table(with_scores(rows.HEADLINES), ["Run", "Score", "Published", "Minutes"])
+    if name.endswith("-classes"):
+        return class_table(with_scores(rows.SETS[name.removesuffix("-classes")]))
     return results_table(with_scores(rows.SETS[name]))
 
 

@@ -78,6 +78,23 @@ PROTONET = Row("protonet", "omniglot", 2000, target=0.98, measure="accuracy")
 OTHER_CLASSIFIERS = ["matching", "relation", "siamese", "mann", "reptile", "pretrained"]
 REFERENCES = {"gittins": "78.3", "thompson": "74.7", "ucb": "", "random": "49.9"}
 
+
+def succeeds(*words, **more):
+    return Row(*words, measure="success", **more)
+
+
+def briefly(agent, tasks, count, steps):
+    settings = {"steps": steps, "validations": 0}
+    return succeeds(agent, tasks, count, settings=settings, split="validation", checkpoint="latest")
+
+
+ML10 = [
+    succeeds("rl2", "ml10", 250, "86.9%", 0.7, split="train", note="training classes"),
+    succeeds("rl2", "ml10", 250, "35.8%", 0.3, note="test classes"),
+    succeeds("maml-trpo", "ml10", 150, "44.4%", 0.4, split="train", note="training classes"),
+    succeeds("maml-trpo", "ml10", 250, "31.6%", 0.25, note="test classes"),
+]
+
 SETS = {
     "demo": [
         replace(BANDIT, count=50_000, seeds=(0,)),
@@ -116,6 +133,17 @@ SETS = {
         Row("rl2", "humanoid-dir", 100, settings={"steps": 300_000}),
         Row("rl2", "hopper-params", 100, settings={"steps": 500_000}),
     ],
+    "meta-world": [
+        succeeds("rl2", "ml1-reach", 50, "about 98%", 0.9),
+        succeeds("rl2", "ml1-push", 50),
+        *ML10,
+        succeeds("multitask", "mt10", 250, "PPO 30.5%", 0.6),
+    ],
+    "meta-world-large": [
+        briefly("rl2", "ml45", 90, 1_000_000),
+        briefly("maml-trpo", "ml45", 90, 1_200_000),
+        briefly("multitask", "mt50", 100, 800_000),
+    ],
     "few-shot": [
         SINUSOID,
         replace(SINUSOID, published="0.35", target=0.35, stages=11, note="10 steps"),
@@ -150,6 +178,7 @@ SETS = {
 }
 
 HEADLINES = [BANDIT, LONG_BANDIT, TABULAR, NAVIGATION, CHEETAH_MAML, CHEETAH_VEL, CHEETAH_DIR]
+HEADLINES += ML10
 
 
 def trained_once(*names):
@@ -161,5 +190,6 @@ def trained_once(*names):
 PLOTS = {  # rows, and panels side by side
     "headlines": ([LONG_BANDIT, CHEETAH_MAML, CHEETAH_VEL], 3),
     "papers": (trained_once("papers"), 3),
+    "meta-world": (trained_once("meta-world"), 3),
     "others": (trained_once("walking", "others"), 3),
 }

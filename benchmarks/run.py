@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from rows import SETS
-from tables import results_table
+from tables import class_table, results_table
 
 import metarl
 from metarl.config import resolve
@@ -88,7 +88,7 @@ def main():
         scored.append((row, records))
         if arguments.publish:
             save(row.file, records)
-    print(results_table(scored))
+    print(results_table(scored), class_table(scored), sep="\n", end="")
 
 
 if __name__ == "__main__":

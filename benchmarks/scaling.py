@@ -57,6 +57,7 @@ def gpu():
         ("rl2", "ml10", LARGE_RL2, {}),
     ]:
         settings = {"agent": options, "tasks": task_options, "jobs": jobs}
+        settings["preset"] = tasks != "ml10"  # those rows have the benchmark's own sizes
         cpu, cuda = (
             measure(ours("training", agent, tasks, **settings, device=device))["learning_seconds"]
             for device in ("cpu", "cuda")

@@ -49,6 +49,7 @@ def rollouts(tasks, agent):
 
 
 LARGE_RL2 = {"tasks_per_batch": 20, "episodes": 10, "cell": "gru", "memory": 256, "epochs": 10}
+LARGE_RL2 |= {"critic_sees_task": True}
 LARGE_RL2 |= {"encoder": [256, 256], "hidden": [], "chunk_steps": 250, "minibatch_steps": 25_000}
 BANDIT = {"tasks_per_batch": 512, "memory": 48, "hidden": [], "epochs": 1, "chunk_steps": 100}
 BANDIT |= {"minibatch_steps": 12_800, "critic_sees_task": False}
@@ -74,9 +75,9 @@ WORK = {
         tasks={"horizon": 100},
     ),
     **maml_rows("navigation-maml", "navigation", maml(20, 20), {"Gymnasium, cheetah": 12}),
-    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), {"Meta-World": 2.2}),
-    "ml10-rl2": (ours("training", "rl2", "ml10", agent=LARGE_RL2), {"Meta-World": 1}),
-    "ml10-rl2-preset": (ours("training", "rl2", "ml10"), {"Meta-World": 3}),
+    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), {"Meta-World": 2.2}, preset=False),
+    "ml10-rl2": (ours("training", "rl2", "ml10", agent=LARGE_RL2, preset=False), {"Meta-World": 1}),
+    "ml10-rl2-preset": (ours("training", "rl2", "ml10", first_horizon=500), {"Meta-World": 3}),
     "bandit-rl2": (
         ours("training", "rl2", "bandit", agent=BANDIT, tasks={"pulls": 100}, jobs=2),
         {"sb3-contrib": 6},

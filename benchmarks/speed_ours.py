@@ -23,7 +23,8 @@ def timed(batch, warm_up):
 
 
 def main(kind, agent_name, tasks, settings):
-    setup = resolve([{"agent": agent_name, "tasks": tasks, "device": "cpu"}, json.loads(settings)])
+    layers = [{"agent": agent_name, "tasks": tasks, "device": "cpu"}, json.loads(settings)]
+    setup = resolve(layers, stored=not layers[1].pop("preset", True))
     agent = setup.agent
     with experiment_class(agent.paradigm).open(setup, None) as experiment:
 

@@ -58,6 +58,22 @@ def cells(row, records):
     }
 
 
+def class_table(scored):
+    """Success in each class, with a column for each run. Bold: training never saw the class."""
+    columns = {}
+    for row, records in scored:
+        classes = records[0]["scores"].get("classes", {})
+        if row.measure != "success" or len(classes) < 2:
+            continue
+        bold = "**" * (row.split == "test" and records[0]["scores"]["held_out"])
+        for name in classes:
+            success = np.mean([record["scores"]["classes"][name]["success"] for record in records])
+            columns.setdefault(f"`{row.command}`", {})[name] = f"{bold}{success:.0%}{bold}"
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    lines = [[name, *(column.get(name, "") for column in columns.values())] for name in names]
+    return table(["Class", *columns], lines) if lines else ""
+
+
 def results_table(scored, columns=None):
     """Without the columns that would be empty."""
     lines = [cells(row, records) for row, records in scored]

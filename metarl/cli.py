@@ -87,6 +87,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
 
     video = command("video", "film a held-out task before and after adaptation")
     video.add_argument("--out", metavar="FILE", help=".mp4 or .gif (default: DIR/video.mp4)")
+    video.add_argument("--group", metavar="CLASS", help="film a task of this class")
     for sub in (resume, evaluate, video):
         sub.add_argument("run", metavar="DIR", help="the run's directory")
     for sub in (evaluate, video):

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from . import seeding
 from .agent import Agent
 from .episodes import Episodes, State
-from .errors import UsageError
+from .errors import UsageError, unknown
 from .evaluation import random_agent
 from .launch import stored_setup
 from .options import Count, Natural, convert
@@ -34,6 +34,7 @@ def video(
     *,
     tasks: TaskDistribution | None = None,
     split: Split = "test",
+    group: str | None = None,
     stages: int | None = None,
     seed: int = 0,
     checkpoint: Which = "best",
@@ -50,7 +51,7 @@ def video(
     directory.load(checkpoint).restore(agent)
     stages = convert("stages", stages, Count | None) or agent.stages
     sampler.seed(seed, "video")
-    task = sampler.draw_tasks(1, split)
+    task = _draw_task(sampler, split, group)
 
     state = agent.initial_state(task)
     if stages == 1:
@@ -68,6 +69,16 @@ def video(
     frames = [np.hstack([take.frame(index) for take in takes]) for index in range(count)]
     write_atomically(path, _encode(frames, path.suffix.lower()))
     return path
+
+
+def _draw_task(sampler: Sampler, split: Split, group: str | None) -> TaskBatch:
+    if group is None:
+        return sampler.draw_tasks(1, split)
+    tasks = sampler.draw_tasks(256, split)
+    if group not in tasks.groups:
+        raise unknown(f"{split} class", group, sorted(set(tasks.groups) - {""}))
+    index = tasks.groups.index(group)
+    return tasks[index : index + 1]
 
 
 @dataclass
@@ -97,6 +108,7 @@ class Recorder(BatchEnv):
 @dataclass
 class Take:
     title: str
+    group: str
     episode: Episodes
     moments: list[tuple[int, Array | None]]
     solved_at: int | None
@@ -112,6 +124,7 @@ class Take:
         pen = ImageDraw.Draw(image)
         pen.text((8, 4), self.title, INK, ImageFont.load_default(18))
         pen.text((8, 28), status + "   success" * solved, PAID if solved else INK, _small())
+        pen.text((8, CAPTION + 4), self.group, "white", _small(), stroke_width=2, stroke_fill=INK)
         return np.asarray(image)
 
     def chart(self, until: int) -> Image.Image:
@@ -155,7 +168,7 @@ def _film(
         moments = recorder.pictures | {recorder.time: env.render()}
     if moments[0] is None and not problem.discrete:
         raise UsageError("these tasks draw no picture; make them with render_mode='rgb_array'")
-    return Take(title, episode, list(moments.items()), recorder.solved_at)
+    return Take(title, task.groups[0], episode, list(moments.items()), recorder.solved_at)
 
 
 def _encode(frames: list[Array], suffix: str) -> bytes:

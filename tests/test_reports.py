@@ -10,6 +10,7 @@ from helpers import command, started, train_tiny
 from toys import Guess
 
 import metarl
+from metarl import filming
 from metarl.reporting.statistics import band, bootstrap, interquartile_mean
 
 
@@ -77,6 +78,17 @@ def test_video(agent, tasks, file):
     assert command("video", run, "--out", file)[0] == 0
     assert_two_moving_halves(file)
     assert command("video", run, "--out", "v.txt")[0] == 2
+
+
+@pytest.mark.parametrize("group", ["left", "right"])
+def test_video_films_the_class_that_is_asked_for(group, monkeypatch):
+    run = train_tiny("random", "toys:Guess", task_options={"discrete": True})
+    film, filmed = filming._film, []
+    monkeypatch.setattr(filming, "_film", lambda *a: filmed.append(film(*a)) or filmed[-1])
+    assert command("video", run, "--out", "v.gif", "--group", group)[0] == 0
+    assert [take.group for take in filmed] == [group] * 2
+    status, _, errors = command("video", run, "--group", "up")
+    assert status == 2 and "left, right" in errors
 
 
 @pytest.mark.parametrize("tasks", ["cheetah-dir", "ml1-push"])

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta
 
 from . import presets, registry
-from .agent import Agent, Learner
+from .agent import Learner
 from .errors import UsageError
 from .hardware import DeviceName
 from .options import Count, Natural, Positive, build, option, option_values
@@ -138,10 +138,6 @@ def resolve(
     agent_options = settings.pop("agent")
     run = build(RunOptions, settings)
     agent = build_agent(agent_class, agent_options, problem, run.seed)
-    if run.first_horizon and not isinstance(agent, Agent):
-        raise UsageError(
-            "first_horizon is for reinforcement learning: these tasks have no episodes"
-        )
     _limit_batch(agent)
     return Setup(run, agent_name, agent, tasks)
 

@@ -46,6 +46,7 @@ def test_train_then_eval():
         ("trian rl2 bandit", "'train'"),
         ("train rl2", "name an agent and tasks"),
         ("train rl2 bandit --step 5", "'--steps'"),
+        ("train rl2 bandit --first-horizon 0", "first_horizon"),
         ("train rl2 bandit --agent.gama 1", "'agent.gamma'"),
         ("train rl2 bandit --agent.gamma 2", "agent.gamma"),
         ("train rl2 bandit --agent.lr nan", "agent.lr"),

@@ -289,6 +289,7 @@ def test_each_option_changes_the_result(images, name):
         ("train protonet sinusoid", "regression"),
         ("train maml sinusoid --agent.shift 2", "agent.shift"),
         ("train maml sinusoid --jobs 4", "jobs"),
+        ("train maml sinusoid --first-horizon 4", "first_horizon"),
         ("train maml sinusoid --agent.network few_shot_toys:Path", "not a torch.nn.Module"),
         ("train maml sinusoid --agent.network few_shot_toys:normalised", "has 3 outputs"),
         ("train maml sinusoid --agent.network few_shot_toys:smooth --agent.transductive", "batch"),

@@ -40,6 +40,8 @@ class FewShotExperiment(Experiment):
         assert isinstance(setup.agent, FewShotLearner) and isinstance(setup.tasks, FewShotTasks)
         if ray is not None or setup.run.jobs > 1:
             raise UsageError("jobs and ray share out rollouts, and few-shot tasks have none")
+        if setup.run.first_horizon:
+            raise UsageError("first_horizon cuts episodes short, and few-shot tasks have none")
         if training:
             setup.tasks.prepare()
         with on_device(setup):

@@ -139,10 +139,11 @@ SETS = {
         *ML10,
         succeeds("multitask", "mt10", 250, "PPO 30.5%", 0.6),
     ],
-    "meta-world-large": [
+    "meta-world-short": [
         briefly("rl2", "ml45", 90, 1_000_000),
         briefly("maml-trpo", "ml45", 90, 1_200_000),
         briefly("multitask", "mt50", 100, 800_000),
+        *(briefly("maml-trpo", tasks, 30, 1_200_000) for tasks in ("ml1-reach", "ml1-push")),
     ],
     "few-shot": [
         SINUSOID,

@@ -118,7 +118,8 @@ class Sampler:
             mean_return, success = stage.nanmean((1, 2)).tolist()
             self.tally.stages.append((mean_return, success))
         if len(self.problem.groups) > 1:
-            self.tally.class_success = class_means(stage[1].nanmean(1), tasks.groups)
+            last_success = episodes.success.chunk(stages, dim=1)[-1].nanmean(1)  # [task]
+            self.tally.class_success = class_means(last_success, tasks.groups)
 
 
 def class_means(values: Tensor, classes: Sequence[str]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint peers
+.PHONY: demo test test-all lint docs peers
 
 demo: .venv/installed
 	$(BIN)/python benchmarks/run.py demo
@@ -9,15 +9,22 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 -m "not exhaustive"
 
-# Adds parity for all 50 Meta-World classes, every agent on every family, installs and Ray.
+# Adds parity for all 50 Meta-World classes, every agent on every family, installs, Ray, the manual's
+# code, and the tests of users' environments again with real workers.
 test-all: .venv/installed
 	$(BIN)/pip install -q -c constraints.txt ray
 	$(BIN)/pytest -q -n 2 -m "$(SELECT)"
+	TEST_WORKERS=2 $(BIN)/pytest -q -n 2 tests/test_user_environments.py tests/test_environment_output.py tests/test_identity.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# The manual as a web site, in site/. Any warning, such as a broken link, fails it.
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
 
 # What benchmarks/speed.py compares against, in an environment of its own.
 peers:

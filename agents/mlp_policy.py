@@ -6,15 +6,15 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from metarl.agent import Policy
-from metarl.episodes import State
-from metarl.problem import Problem
+from metarl.core.episodes import State
+from metarl.core.policy import Policy
+from metarl.core.problem import Problem
 
-from .distributions import Distribution, from_output
-from .inner_loop import Weights
-from .kernels import matmul
-from .networks import Activation, activate_, linear_layers
-from .normaliser import Normaliser
+from .compute.kernels import matmul
+from .maths.distributions import Distribution, from_output
+from .maths.inner_step import Weights
+from .networks.mlp import Activation, activate_, linear_layers
+from .networks.normaliser import Normaliser
 
 
 def initial_weights(problem: Problem, hidden: Sequence[int]) -> nn.ParameterDict:

@@ -1,9 +1,9 @@
-"""Returns, advantages and the objectives built on them. Time is the last axis."""
+"""Returns and advantages. Time is the last axis."""
 
 import torch
 from torch import Tensor
 
-from metarl.episodes import Episodes
+from metarl.core.episodes import Episodes
 
 
 def discounted_sum(reward: Tensor, discount: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def discounted_sum(reward: Tensor, discount: Tensor) -> Tensor:
     return total
 
 
-def advantages(reward: Tensor, value: Tensor, discount: Tensor, mask: Tensor, lam: float) -> Tensor:
+def gae(reward: Tensor, value: Tensor, discount: Tensor, mask: Tensor, lam: float) -> Tensor:
     """A_t = δ_t + γ_t λ A_{t+1}, with δ_t = r_t + γ_t V_{t+1} − V_t (Schulman et al. 2016).
 
     `value` has one more step than the rest. `discount` is 0 where nothing can follow.
@@ -26,7 +26,7 @@ def advantages(reward: Tensor, value: Tensor, discount: Tensor, mask: Tensor, la
 
 
 def episode_discounts(episodes: Episodes, gamma: float) -> Tensor:
-    """γ for each step, but 0 at a termination. A time limit keeps γ, and so is bootstrapped."""
+    """γ for each step, but 0 at a termination. A time limit keeps γ, for a value to bootstrap."""
     time = torch.arange(episodes.reward.shape[-1])
     return gamma * (time < (episodes.length - episodes.terminated.long()).unsqueeze(-1))
 
@@ -52,12 +52,6 @@ def explained_variance(error: Tensor, target: Tensor, mask: Tensor) -> Tensor:
     return (1 - variance(error) / spread).where(spread > 0, 0)
 
 
-def clipped_objective(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """min(ρ A, clip(ρ, 1 ± ε) A) (Schulman et al. 2017)."""
-    ratio = log_ratio.clamp(max=20).exp()
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
-
-
-def sampled_kl(log_ratio: Tensor) -> Tensor:
-    """ρ − 1 − log ρ, whose mean under the old policy is KL(old ‖ new)."""
-    return log_ratio.clamp(max=20).expm1() - log_ratio
+def standardise_by_class(value: Tensor, mask: Tensor, classes: Tensor) -> Tensor:
+    """[task, time] values, with mean 0 and variance 1 within each of the [task, class] flags."""
+    return standardise(value, mask & classes.T.unsqueeze(-1), dim=(1, 2)).sum(0)

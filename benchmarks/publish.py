@@ -28,7 +28,9 @@ def with_scores(some_rows):
 
 def block(name):
     if name == "headlines":
-        return results_table(with_scores(rows.HEADLINES), ["Run", "Score", "Published", "Minutes"])
+        return results_table(
+            with_scores(rows.HEADLINES), ["Run", "Score", "Interval over", "Published", "Minutes"]
+        )
     if name.endswith("-classes"):
         return class_table(with_scores(rows.SETS[name.removesuffix("-classes")]))
     return results_table(with_scores(rows.SETS[name]))
@@ -49,12 +51,10 @@ def learning_curves(some_rows, columns):
         for record in records:
             steps = [point["steps"] for point in record["validation"]]
             axes.plot(steps, [point[f"{measure}_after"] for point in record["validation"]], "C0")
-        if measure == row.measure and not isinstance(row.target, str):
-            axes.axhline(row.target, color="C1", linestyle="--")
         axes.set_title(re.sub(r"--tasks\.", "", row.command), fontsize=10)
         axes.set_ylabel(measure if index % columns == 1 else "")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.supxlabel("steps (a line for each seed; dashed: the target)", fontsize=10)
+    figure.supxlabel("steps (a line for each seed)", fontsize=10)
     return figure
 
 

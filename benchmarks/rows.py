@@ -1,4 +1,4 @@
-"""The rows of the results tables: what is trained, how it is scored, and what it is held to."""
+"""The rows of the results tables: what is trained, how it is scored, and the published figure."""
 
 import json
 import re
@@ -15,12 +15,11 @@ class Row:
     tasks: str
     count: int  # of tasks that are scored
     published: str = ""
-    target: float | str = ""
     seeds: tuple = (0,)
     settings: dict = field(default_factory=dict)  # for metarl.train; none means the preset
     split: str = "test"  # a comparison that decides a default uses validation tasks
     stages: int | None = None
-    checkpoint: str = "best"
+    checkpoint: str | None = "best"
     measure: str = "return"  # a key of `metarl eval --json`
     note: str = ""  # what is measured, where the command does not say
 
@@ -61,20 +60,20 @@ def compared(agent, tasks, count, seeds, steps, option, values, **options):
     ]
 
 
-BANDIT = Row("rl2", "bandit", 200_000, "6.7; the optimum is 6.66", 6.63, THREE)
-LONG_BANDIT = Row("rl2", "bandit", 100_000, "78.7", 78.2, THREE, on(pulls=100))
-TABULAR = Row("rl2", "tabular-mdp", 20_000, "156.2", 156, measure="trial_return")
+BANDIT = Row("rl2", "bandit", 200_000, "6.7; the optimum is 6.66", THREE)
+LONG_BANDIT = Row("rl2", "bandit", 100_000, "78.7", THREE, on(pulls=100))
+TABULAR = Row("rl2", "tabular-mdp", 20_000, "156.2", measure="trial_return")
 # The run's own validations are too small to tell late checkpoints apart. 10,000 tasks chose this.
 TABULAR = replace(TABULAR, checkpoint="latest", note="total of 10 episodes, latest checkpoint")
-NAVIGATION = Row("maml-trpo", "navigation", 2000, "−11.68", -11.68, THREE, note="1 step")
-CHEETAH_MAML = Row("maml-trpo", "cheetah-dir", 100, "293", 400)
-CHEETAH_VEL = Row("rl2", "cheetah-vel", 1000, "RL² −51, VariBAD −27", -25)
-CHEETAH_DIR = Row("rl2", "cheetah-dir", 400, "2,104 to 2,300", 2100)
-TWO_STEP = Row("rl2-a2c", "two-step", 20_000, seeds=THREE, target="the pattern below")
-SINUSOID = Row("maml", "sinusoid", 10_000, "0.67", 0.67, THREE, stages=2, measure="mse")
+NAVIGATION = Row("maml-trpo", "navigation", 2000, "−11.68", THREE, note="1 step")
+CHEETAH_MAML = Row("maml-trpo", "cheetah-dir", 100, "293")
+CHEETAH_VEL = Row("rl2", "cheetah-vel", 1000, "RL² −51, VariBAD −27")
+CHEETAH_DIR = Row("rl2", "cheetah-dir", 400, "2,104 to 2,300")
+TWO_STEP = Row("rl2-a2c", "two-step", 20_000, seeds=THREE)
+SINUSOID = Row("maml", "sinusoid", 10_000, "0.67", THREE, stages=2, measure="mse")
 SINUSOID = replace(SINUSOID, note="1 step")
-OMNIGLOT = Row("maml", "omniglot", 2000, "98.7%", 0.95, measure="accuracy", note="3 steps")
-PROTONET = Row("protonet", "omniglot", 2000, target=0.98, measure="accuracy")
+OMNIGLOT = Row("maml", "omniglot", 2000, "98.7%", measure="accuracy", note="3 steps")
+PROTONET = Row("protonet", "omniglot", 2000, measure="accuracy")
 OTHER_CLASSIFIERS = ["matching", "relation", "siamese", "mann", "reptile", "pretrained"]
 REFERENCES = {"gittins": "78.3", "thompson": "74.7", "ucb": "", "random": "49.9"}
 
@@ -83,47 +82,59 @@ def succeeds(*words, **more):
     return Row(*words, measure="success", **more)
 
 
+def explores(tasks, *words, **more):
+    return Row("rl2", tasks, *words, seeds=THREE, checkpoint=None, **more)
+
+
 def briefly(agent, tasks, count, steps):
     settings = {"steps": steps, "validations": 0}
     return succeeds(agent, tasks, count, settings=settings, split="validation", checkpoint="latest")
 
 
 ML10 = [
-    succeeds("rl2", "ml10", 250, "86.9%", 0.7, split="train", note="training classes"),
-    succeeds("rl2", "ml10", 250, "35.8%", 0.3, note="test classes"),
-    succeeds("maml-trpo", "ml10", 150, "44.4%", 0.4, split="train", note="training classes"),
-    succeeds("maml-trpo", "ml10", 250, "31.6%", 0.25, note="test classes"),
+    succeeds("rl2", "ml10", 250, "86.9%", split="train", note="training classes"),
+    succeeds("rl2", "ml10", 250, "35.8%", note="test classes"),
+    succeeds("maml-trpo", "ml10", 150, "44.4%", split="train", note="training classes"),
+    succeeds("maml-trpo", "ml10", 250, "31.6%", note="test classes"),
 ]
 
 SETS = {
     "demo": [
-        replace(BANDIT, count=50_000, seeds=(0,)),
+        replace(BANDIT, count=50_000, seeds=(0,), checkpoint=None),
         *(Row(agent, "bandit", 50_000) for agent in REFERENCES),
     ],
     "papers": [
         BANDIT,
         LONG_BANDIT,
-        Row("rl2", "bandit", 100_000, "83.5", 83.2, settings=on(pulls=100, arms=10)),
+        Row("rl2", "bandit", 100_000, "83.5", settings=on(pulls=100, arms=10)),
         TABULAR,
         NAVIGATION,
-        replace(NAVIGATION, published="−3.23", target=-3.23, stages=4, note="3 steps"),
+        replace(NAVIGATION, published="−3.23", stages=4, note="3 steps"),
         CHEETAH_MAML,
         replace(CHEETAH_MAML, agent="promp"),
         CHEETAH_VEL,
         CHEETAH_DIR,
     ],
     "wang": [
-        Row("rl2-a2c", "bandit-dependent", 100_000, target="above `thompson`", seeds=THREE),
+        Row("rl2-a2c", "bandit-dependent", 100_000, seeds=THREE),
         Row("thompson", "bandit-dependent", 100_000),
-        Row("rl2-a2c", "bandit-restless", 100_000, target="above `thompson`", seeds=THREE),
+        Row("rl2-a2c", "bandit-restless", 100_000, seeds=THREE),
         Row("thompson", "bandit-restless", 100_000),
-        Row("rl2-a2c", "bandit-informative", 20_000, target=20.4, seeds=THREE),
+        Row("rl2-a2c", "bandit-informative", 20_000, seeds=THREE),
         TWO_STEP,
     ],
+    "exploration": [
+        explores("gridworld", 2100, "36.8", measure="trial_return", note="total of 4 episodes"),
+        explores("semicircle", 2000, measure="trial_return", note="total of 3 episodes"),
+        explores("dark-room", 1620, note="tenth episode"),
+        explores("t-maze", 1000, settings=on(length=500)),
+        explores("harlow", 20_000),
+        replace(explores("key-to-door", 1000, note="tenth episode"), seeds=(0,)),
+    ],
     "walking": [
-        Row("rl2", "ant-dir", 200, target="above `multitask`"),
+        Row("rl2", "ant-dir", 200),
         Row("multitask", "ant-dir", 20),
-        Row("rl2", "walker-params", 400, target="above `multitask`"),
+        Row("rl2", "walker-params", 400),
         Row("multitask", "walker-params", 50),
     ],
     "others": [
@@ -134,10 +145,10 @@ SETS = {
         Row("rl2", "hopper-params", 100, settings={"steps": 500_000}),
     ],
     "meta-world": [
-        succeeds("rl2", "ml1-reach", 50, "about 98%", 0.9),
+        succeeds("rl2", "ml1-reach", 50, "about 98%"),
         succeeds("rl2", "ml1-push", 50),
         *ML10,
-        succeeds("multitask", "mt10", 250, "PPO 30.5%", 0.6),
+        succeeds("multitask", "mt10", 250, "PPO 30.5%"),
     ],
     "meta-world-short": [
         briefly("rl2", "ml45", 90, 1_000_000),
@@ -147,14 +158,14 @@ SETS = {
     ],
     "few-shot": [
         SINUSOID,
-        replace(SINUSOID, published="0.35", target=0.35, stages=11, note="10 steps"),
+        replace(SINUSOID, published="0.35", stages=11, note="10 steps"),
         *(
             Row(name, "sinusoid", 10_000, measure="mse", note="10 steps" * (name != "mann"))
             for name in ("reptile", "pretrained", "mann")
         ),
         OMNIGLOT,
         PROTONET,
-        *(replace(PROTONET, agent=name, target="") for name in OTHER_CLASSIFIERS),
+        *(replace(PROTONET, agent=name) for name in OTHER_CLASSIFIERS),
     ],
     "references": [
         Row(agent, "bandit", 100_000, published, settings=on(pulls=100))

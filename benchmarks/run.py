@@ -17,12 +17,12 @@ from rows import SETS
 from tables import class_table, results_table
 
 import metarl
-from metarl.config import resolve
-from metarl.hardware import usable_cores
-from metarl.history import read_history
-from metarl.launch import as_json
-from metarl.run_dir import RunDir
-from metarl.summary import mean_interval
+from metarl.core.hardware import usable_cores
+from metarl.core.statistics import mean_interval
+from metarl.run.config import resolve
+from metarl.run.files import as_json
+from metarl.run.history import read_history
+from metarl.run.run_dir import RunDir
 
 
 def trained(row, seed, runs, data=None):
@@ -44,6 +44,7 @@ def score(row, seed, run):
     how = {"split": row.split, "stages": row.stages, "checkpoint": row.checkpoint}
     result = metarl.evaluate(run, tasks=row.count, per_task=True, **how)
     per_task, _ = result.pop("per_task"), result.pop("fit", None)
+    result.pop("reward_by_step", None)
     if row.measure == "trial_return":
         result["trial_return_ci"] = mean_interval(np.sum(per_task["return"], axis=1))
     result["distribution"].pop("data", None)  # a path on this machine

@@ -14,12 +14,13 @@ from measure import measure, ours, table, watch
 from speed import BANDIT, LARGE_RL2, maml
 
 import metarl
-from metarl import registry
-from metarl.config import resolve
-from metarl.hardware import one_torch_thread, usable_cores
-from metarl.history import read_history
-from metarl.pools import WorkerPool
-from metarl.reinforcement import RlExperiment
+from metarl.core.hardware import usable_cores
+from metarl.core.isolation import isolated
+from metarl.rl.experiment import RlExperiment
+from metarl.run import registry
+from metarl.run.config import resolve
+from metarl.run.history import read_history
+from metarl.sampling.pools import WorkerPool
 
 METARL = [sys.executable, "-m", "metarl"]
 
@@ -77,16 +78,16 @@ def footprint():
             _, _, memory = watch(
                 [*words, "--steps", "2e6"], until=lambda r=run: len(read_history(r)) > 1
             )
-            rows.append([f"`train {agent} ml45`, all processes", f"{memory:.2f} GB", "3 GB"])
+            rows.append([f"`train {agent} ml45`, all processes", f"{memory:.2f} GB"])
 
         # With episodes of one step, the first row of metrics follows the first step closely.
         run = Path(folder, "start")
         words = [*METARL, "train", "rl2", "ml10", "--tasks.horizon", 1, "--validations", 0]
         _, seconds, _ = watch([*words, "--out", run], until=lambda: read_history(run))
-        rows.append(["`train rl2 ml10`, to the first step", f"{seconds:.1f} s", "10 s"])
+        rows.append(["`train rl2 ml10`, to the first step", f"{seconds:.1f} s"])
         for words in ("--help", "list"):
             seconds = median(watch([*METARL, words])[1] for _ in range(5))
-            rows.append([f"`{words}`", f"{seconds:.2f} s", "0.5 s"])
+            rows.append([f"`{words}`", f"{seconds:.2f} s"])
         run = Path(folder, "bandit")
         watch([*METARL, "train", "rl2", "bandit", "--steps", "1e5", "--out", run])
         for words in (
@@ -97,8 +98,8 @@ def footprint():
         ):
             _, seconds, memory = watch([*METARL, *words, run], cwd=folder)
             shown = " ".join(map(str, words))
-            rows.append([f"`{shown}`, on a bandit run", f"{seconds:.1f} s, {memory:.2f} GB", ""])
-    print(table(["Command", "Measured", "Limit"], rows))
+            rows.append([f"`{shown}`, on a bandit run", f"{seconds:.1f} s, {memory:.2f} GB"])
+    print(table(["Command", "Measured"], rows))
 
 
 def sizes():
@@ -124,7 +125,7 @@ def everything():
     agents = ["maml-trpo", "maml-pg", "promp", "rl2", "rl2-a2c", "multitask", "oracle"]
     families = [name for name in registry.TASKS if not name.startswith("ml1-")]
     rows = []
-    with closing(WorkerPool(2)) as pool, one_torch_thread():
+    with closing(WorkerPool(2)) as pool, isolated(0):
         for name in [*families, "ml1-reach"]:
             cheap, cells = metarl.make_tasks(name).cheap, []
             tasks = metarl.make_tasks(name, **{} if cheap else {"horizon": 50})
@@ -135,7 +136,7 @@ def everything():
                 experiment = RlExperiment(setup.agent, sampler, setup.run)
                 experiment.train_step(0, 0.0)
                 for _ in range(1 + cheap):  # a first call's costs would swamp a cheap update
-                    _, metrics = experiment.train_step(0, 0.01)
+                    _, metrics, _ = experiment.train_step(0, 0.01)
                 cells.append(f"{metrics['time/steps_per_second'] / 1000:.0f}")
             rows.append([name, *cells])
     print(table(["Thousand steps/s", *agents], rows))

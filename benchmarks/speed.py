@@ -31,14 +31,14 @@ def maml(tasks, episodes, width=64, **more):
     return {"tasks_per_batch": tasks, "episodes": episodes, "hidden": [width] * 2, **more}
 
 
-def maml_rows(name, tasks, agent, targets, /, **settings):
+def maml_rows(name, tasks, agent, peers, /, **settings):
     """With the default, a subsampled Fisher matrix, and with the whole one."""
     whole = agent | {"fisher_samples": 0}
     return {
-        name: (ours("training", "maml-trpo", tasks, agent=agent, **settings), targets),
+        name: (ours("training", "maml-trpo", tasks, agent=agent, **settings), peers),
         f"{name}-whole": (
             ours("training", "maml-trpo", tasks, agent=whole, **settings),
-            dict.fromkeys(targets),
+            peers,
         ),
     }
 
@@ -55,36 +55,36 @@ BANDIT = {"tasks_per_batch": 512, "memory": 48, "hidden": [], "epochs": 1, "chun
 BANDIT |= {"minibatch_steps": 12_800, "critic_sees_task": False}
 SINUSOID = {"tasks_per_batch": 25, "hidden": [40, 40], "inner_steps": 1, "learn_inner_lr": False}
 
-# Our command, and the target ratio to each peer.
+# Our command, and the peers that it stands beside.
 WORK = {
     "cheetah-rollouts": (
         rollouts("cheetah-dir", maml(20, 20)),
-        {"Gymnasium, cheetah": 2.5, "EnvPool, cheetah": 1.25, "physics, cheetah": None},
+        ["Gymnasium, cheetah", "EnvPool, cheetah", "physics, cheetah"],
     ),
-    "ant-rollouts": (rollouts("ant-dir", maml(20, 20)), {"EnvPool, ant": 1, "physics, ant": None}),
+    "ant-rollouts": (rollouts("ant-dir", maml(20, 20)), ["EnvPool, ant", "physics, ant"]),
     "walker-rollouts": (
         rollouts("walker-params", maml(40, 20)),
-        {"EnvPool, walker": 1, "physics, walker": None},
+        ["EnvPool, walker", "physics, walker"],
     ),
-    "ml10-rollouts": (rollouts("ml10", maml(20, 10)), {"Meta-World": 4.5, "EnvPool, ML10": 1}),
+    "ml10-rollouts": (rollouts("ml10", maml(20, 10)), ["Meta-World", "EnvPool, ML10"]),
     **maml_rows(
         "cheetah-maml",
         "cheetah-dir",
         maml(40, 20),
-        {"Gymnasium, cheetah": 2},
+        ["Gymnasium, cheetah"],
         tasks={"horizon": 100},
     ),
-    **maml_rows("navigation-maml", "navigation", maml(20, 20), {"Gymnasium, cheetah": 12}),
-    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), {"Meta-World": 2.2}, preset=False),
-    "ml10-rl2": (ours("training", "rl2", "ml10", agent=LARGE_RL2, preset=False), {"Meta-World": 1}),
-    "ml10-rl2-preset": (ours("training", "rl2", "ml10", first_horizon=500), {"Meta-World": 3}),
+    **maml_rows("navigation-maml", "navigation", maml(20, 20), []),
+    **maml_rows("ml10-maml", "ml10", maml(20, 10, 512), ["Meta-World"], preset=False),
+    "ml10-rl2": (ours("training", "rl2", "ml10", agent=LARGE_RL2, preset=False), ["Meta-World"]),
+    "ml10-rl2-preset": (ours("training", "rl2", "ml10", first_horizon=500), ["Meta-World"]),
     "bandit-rl2": (
         ours("training", "rl2", "bandit", agent=BANDIT, tasks={"pulls": 100}, jobs=2),
-        {"sb3-contrib": 6},
+        ["sb3-contrib"],
     ),
     "sinusoid-maml": (
         ours("training", "maml", "sinusoid", agent=SINUSOID, tasks={"shots": 10}),
-        {"higher": 5},
+        ["higher"],
     ),
 }
 
@@ -103,7 +103,7 @@ def main():
         return [arguments.peers, HERE / "speed_peers.py", *setting.split()]
 
     commands = {name: command for name, (command, _) in work.items()}
-    for name in (name for _, targets in work.values() for name in targets):
+    for name in (name for _, peers in work.values() for name in peers):
         commands |= {setting: peer(setting) for setting in PEERS[name]}
     samples = {name: [] for name in commands}
     for repeat in range(arguments.repeats):
@@ -121,17 +121,25 @@ def main():
             for setting in PEERS.get(name, [name])
         )
 
-    def cells(name):
-        speed, memory = best(name)
-        return [name, f"{speed:,.0f}", f"{memory:.1f}"]
-
     rows = []
-    for name, (_, targets) in work.items():
-        for other, target in targets.items():
-            ratio = best(name)[0] / best(other)[0]
-            verdict = f"{target}×, {'met' if ratio >= target else 'missed'}" if target else ""
-            rows.append([*cells(name), *cells(other), f"{ratio:.2f}×", verdict])
-    print(table(["Work", "Steps/s", "GB", "Peer", "Steps/s", "GB", "Ratio", "Target"], rows))
+    for name, (_, peers) in work.items():
+        speed, memory = best(name)
+        ours_once = [f"`{name}`", f"{speed:,.0f}", f"{memory:.1f}"]
+        for other in peers:
+            theirs, their_memory = best(other)
+            rows.append(
+                [
+                    *ours_once,
+                    other,
+                    f"{theirs:,.0f}",
+                    f"{their_memory:.1f}",
+                    f"{speed / theirs:.2f}×",
+                ]
+            )
+            ours_once = [""] * 3
+        if not peers:
+            rows.append([*ours_once, "none", "", "", ""])
+    print(table(["Work", "Steps/s", "GB", "Peer", "Steps/s", "GB", "Ratio"], rows))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ import json
 import sys
 import time
 
-from metarl.config import resolve
-from metarl.registry import experiment_class
+from metarl.commands.paradigms import experiment_class
+from metarl.core.isolation import isolated
+from metarl.run.config import resolve
 
 SECONDS = 3  # of timed work, in whole batches
 
@@ -24,9 +25,9 @@ def timed(batch, warm_up):
 
 def main(kind, agent_name, tasks, settings):
     layers = [{"agent": agent_name, "tasks": tasks, "device": "cpu"}, json.loads(settings)]
-    setup = resolve(layers, stored=not layers[1].pop("preset", True))
+    setup = resolve(layers, use_presets=layers[1].pop("preset", True))
     agent = setup.agent
-    with experiment_class(agent.paradigm).open(setup, None) as experiment:
+    with experiment_class(agent.paradigm).open(setup, None) as experiment, isolated(0):
 
         def rollouts(index):
             sampler = experiment.sampler
@@ -37,7 +38,7 @@ def main(kind, agent_name, tasks, settings):
             return sampler.tally.steps, {}
 
         def training(index):
-            steps, metrics = experiment.train_step(index, progress=0.01)
+            steps, metrics, _ = experiment.train_step(index, progress=0.01)
             return steps, {key[5:]: value for key, value in metrics.items() if "time/" in key}
 
         if kind == "rollouts":

@@ -5,6 +5,8 @@ import math
 import numpy as np
 from measure import table
 
+from metarl.core.statistics import half_width
+
 
 def number(value, measure="return"):
     if measure in ("success", "accuracy"):
@@ -17,19 +19,12 @@ def mean(records, pick):
 
 
 def figure(row, records):
-    """The mean over seeds, ± the interval of one seed over its tasks."""
+    """The mean over seeds, ± a 95% interval over the tasks and, with several, over the seeds."""
     low, high = mean(records, lambda scores: scores[f"{row.measure}_ci"])
-    half = float(f"{(high - low) / 2:.2g}")
-    value = mean(records, lambda scores: scores[row.measure])
-    return f"**{number(value, row.measure)}** ± {number(half, row.measure)}"
-
-
-def verdict(row, records):
-    if isinstance(row.target, str):
-        return row.target
-    value = mean(records, lambda scores: scores[row.measure])
-    met = value <= row.target if row.measure == "mse" else value >= row.target
-    return f"{number(row.target, row.measure)}, {'met' if met else 'missed'}"
+    seeds = np.array([record["scores"][row.measure] for record in records])
+    over_seeds = half_width(seeds.var(ddof=1), len(seeds)) if len(seeds) > 1 else 0
+    half = float(f"{math.hypot(over_seeds, (high - low) / 2):.2g}")
+    return f"**{number(seeds.mean(), row.measure)}** ± {number(half, row.measure)}"
 
 
 def title(row):
@@ -49,7 +44,7 @@ def cells(row, records):
         "Run": title(row),
         "Score": figure(row, records),
         "Published": row.published,
-        "Target": verdict(row, records),
+        "Interval over": f"{len(seeds)} seeds and tasks" if len(seeds) > 1 else "one seed's tasks",
         "Seeds": "; ".join(seeds) if len(seeds) > 1 else "one" * bool(steps),
         "Before": "" if math.isnan(before) else number(before, measure),
         "Random": number(chance, measure),
@@ -77,5 +72,6 @@ def class_table(scored):
 def results_table(scored, columns=None):
     """Without the columns that would be empty."""
     lines = [cells(row, records) for row, records in scored]
-    columns = [name for name in columns or lines[0] if any(line[name] for line in lines)]
+    columns = columns or [name for name in lines[0] if name != "Interval over"]
+    columns = [name for name in columns if any(line[name] for line in lines)]
     return table(columns, [[line[name] for name in columns] for line in lines])

@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Discrete
 from msgspec import Meta
 from numpy.random import Generator
 
-from metarl.options import Count, option
-from metarl.spaces import Array
+from metarl.core.options import Count, option
+from metarl.core.spaces import Array
 from metarl.tasks import BatchEnv, Split, Step, Task, TaskDistribution, balanced
 
 Arms = Annotated[int, Meta(ge=2, le=10_000)]

@@ -10,10 +10,10 @@ import mujoco
 import numpy as np
 from numpy.random import Generator
 
-from metarl.spaces import Array
+from metarl.core.spaces import Array
 from metarl.tasks import BatchEnv, Step
 
-from .physics import STATE, Part, Rows
+from .physics import STATE, Part, Rows, quietly
 
 Reading = dict[str, Array]  # `MjData` arrays by name, each [row, ...]
 
@@ -177,6 +177,7 @@ class BodyBatch(BatchEnv):
                 batch[row] = source
         return body.observe(self.now)
 
+    @quietly()
     def step(self, action: Array, active: Array) -> Step:
         body, data, now = self.body, self.data, self.now
         before = body.position(now)

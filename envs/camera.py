@@ -5,13 +5,14 @@ import functools
 import importlib
 import os
 import sys
+import warnings
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from metarl.errors import UsageError
-from metarl.spaces import Array
+from metarl.core.errors import UsageError
+from metarl.core.spaces import Array
 
 from .physics import STATE
 
@@ -20,15 +21,15 @@ SIZE = 320
 
 @functools.cache
 def _gl_context() -> Any:
-    headless = sys.platform == "linux" and not {"DISPLAY", "MUJOCO_GL"} & os.environ.keys()
-    try:
-        backend = importlib.import_module("mujoco.osmesa") if headless else mujoco
-        return backend.GLContext(SIZE, SIZE)
-    except Exception as error:  # each backend fails in its own way
-        raise UsageError(
-            f"MuJoCo cannot render here ({error}); without a display it needs the system package "
-            "libosmesa6 (apt install libosmesa6), or MUJOCO_GL=egl on a GPU"
-        ) from None
+    """In software where that is installed, since a `DISPLAY` that is set need not be usable."""
+    if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
+        try:
+            return importlib.import_module("mujoco.osmesa").GLContext(SIZE, SIZE)
+        except Exception:  # the library is missing, which PyOpenGL reports in many ways
+            if "DISPLAY" not in os.environ:
+                raise
+    with warnings.catch_warnings(action="error"):  # GLFW only warns that it has no display
+        return mujoco.GLContext(SIZE, SIZE)
 
 
 @functools.lru_cache(maxsize=1)
@@ -50,8 +51,14 @@ def _release() -> None:
 
 
 def photograph(model: Any, state: Array, camera: str) -> Array:
-    _gl_context().make_current()
-    data, scene, context = _studio(model)
+    try:
+        _gl_context().make_current()
+        data, scene, context = _studio(model)
+    except Exception as error:  # each backend fails in its own way
+        raise UsageError(
+            f"MuJoCo cannot render here ({error}); without a display it needs the system package "
+            "libosmesa6 (apt install libosmesa6), or MUJOCO_GL=egl on a GPU"
+        ) from None
     mujoco.mj_setState(model, data, state, STATE)
     mujoco.mj_forward(model, data)
     view = mujoco.MjvCamera()

@@ -1,19 +1,28 @@
 """What the MuJoCo families share: many rows stepped through one simulator."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from metarl.spaces import Array
+from metarl.core.spaces import Array
 
 # Everything that the next step depends on, the solver's warm start included.
 STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 Part = mujoco.mjtState
 
-# MuJoCo would print each divergence and write it to a file. `Rows` reports it instead.
-if mujoco.get_mju_user_warning() is None:
-    mujoco.set_mju_user_warning(lambda message: None)
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """MuJoCo would print each divergence and write it to a file. `Step.diverged` reports it."""
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(handler or (lambda message: None))
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 class Rows:

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.random import Generator
 
-from metarl.options import Count, option
-from metarl.spaces import Array
+from metarl.core.options import Count, option
+from metarl.core.spaces import Array
 from metarl.tasks import BatchEnv, Split, Step, Task, TaskDistribution, balanced
 
 COMMON_TRANSITION = 0.75

@@ -8,43 +8,44 @@ from typing import TYPE_CHECKING, Any
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 _EXPORTS = {
-    "agent": ["Agent", "Policy"],
-    "checker": ["check"],
-    "episodes": ["Episodes"],
-    "errors": ["RunError", "UsageError"],
-    "filming": ["video"],
-    "gym_tasks": ["GymTasks"],
-    "options": ["option"],
-    "registry": ["available", "make_tasks"],
-    "reporting": ["report"],
-    "results": ["evaluate"],
-    "sampler": ["Sampler"],
+    "commands.check": ["check"],
+    "commands.evaluate": ["evaluate"],
+    "commands.load": ["load"],
+    "commands.report": ["report"],
+    "commands.train": ["resume", "train"],
+    "commands.video": ["video"],
+    "core.episodes": ["Episodes"],
+    "core.errors": ["RunError", "UsageError"],
+    "core.options": ["option"],
+    "core.policy": ["Policy"],
+    "rl.agent": ["Agent"],
+    "run.registry": ["available", "make_tasks"],
+    "sampling.sampler": ["Sampler"],
     "tasks": ["BatchEnv", "Step", "TaskDistribution"],
-    "trained": ["load"],
-    "training": ["resume", "train"],
+    "tasks.gym_tasks": ["GymTasks"],
 }
 
 if TYPE_CHECKING:
-    from .agent import Agent as Agent
-    from .agent import Policy as Policy
-    from .checker import check as check
-    from .episodes import Episodes as Episodes
-    from .errors import RunError as RunError
-    from .errors import UsageError as UsageError
-    from .filming import video as video
-    from .gym_tasks import GymTasks as GymTasks
-    from .options import option as option
-    from .registry import available as available
-    from .registry import make_tasks as make_tasks
-    from .reporting import report as report
-    from .results import evaluate as evaluate
-    from .sampler import Sampler as Sampler
+    from .commands.check import check as check
+    from .commands.evaluate import evaluate as evaluate
+    from .commands.load import load as load
+    from .commands.report import report as report
+    from .commands.train import resume as resume
+    from .commands.train import train as train
+    from .commands.video import video as video
+    from .core.episodes import Episodes as Episodes
+    from .core.errors import RunError as RunError
+    from .core.errors import UsageError as UsageError
+    from .core.options import option as option
+    from .core.policy import Policy as Policy
+    from .rl.agent import Agent as Agent
+    from .run.registry import available as available
+    from .run.registry import make_tasks as make_tasks
+    from .sampling.sampler import Sampler as Sampler
     from .tasks import BatchEnv as BatchEnv
     from .tasks import Step as Step
     from .tasks import TaskDistribution as TaskDistribution
-    from .trained import load as load
-    from .training import resume as resume
-    from .training import train as train
+    from .tasks.gym_tasks import GymTasks as GymTasks
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """Small image sets, and networks that a user might bring."""
 
 import io
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -25,14 +26,17 @@ def write_folder(folder, classes=range(25), images=4):
     return {"data": str(folder), "size": 8, "ways": 3, "queries": 2}
 
 
-def write_omniglot(folder):
-    Path(folder).mkdir()
-    for part, characters in (("background", range(12)), ("evaluation", range(12, 18))):
+def write_omniglot(folder, drawings=4, background=12):
+    Path(folder).mkdir(parents=True)
+    for part, characters in (
+        ("background", range(background)),
+        ("evaluation", range(background, background + 6)),
+    ):
         with zipfile.ZipFile(Path(folder, f"images_{part}.zip"), "w") as archive:
             archive.writestr(f"__MACOSX/images_{part}/A/character01/._1.png", "not an image")
             archive.writestr(f"images_{part}/.DS_Store", "nor this")
             for character in characters:
-                for drawing in range(4):
+                for drawing in range(drawings):
                     picture(character, drawing).save(content := io.BytesIO(), "png")
                     name = f"Alphabet{character // 3}/character{character % 3:02}/{drawing}.png"
                     archive.writestr(f"images_{part}/{name}", content.getvalue())
@@ -63,3 +67,43 @@ class Awkward(nn.Module):
 
 
 instance = smooth()
+
+
+def _around(*middle):
+    return nn.Sequential(nn.Linear(1, 4), nn.Tanh(), *middle, nn.Tanh(), nn.Linear(4, 1))
+
+
+def repeated():
+    layer = nn.Linear(4, 4)
+    return _around(layer, nn.Tanh(), layer)
+
+
+def tied():
+    first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+    second.weight = first.weight
+    return _around(first, nn.Tanh(), second)
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attend = nn.MultiheadAttention(2, 1, batch_first=True)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(2))
+
+    def forward(self, x):
+        x = x.view(-1, 2, 2)
+        return self.attend(x, x, x, attn_mask=self.mask, need_weights=False)[0].flatten(1)
+
+
+class Recurrent(nn.LSTM):
+    def forward(self, x):
+        return super().forward(torch.stack([x, -x]))[0][-1]
+
+
+attention = _around(Masked())
+lstm = _around(Recurrent(4, 4))
+weight_norm = _around(nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)))
+spectral_norm = _around(nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)))
+hooked_spectral_norm = _around(nn.utils.spectral_norm(nn.Linear(4, 4)))
+with warnings.catch_warnings(action="ignore"):  # it is deprecated, and still common
+    hooked_weight_norm = _around(nn.utils.weight_norm(nn.Linear(4, 4)))

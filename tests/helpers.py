@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import io
+import os
 import subprocess
 import sys
 import time
@@ -9,15 +10,19 @@ from pathlib import Path
 import torch
 
 import metarl
-from metarl import cli
-from metarl.config import resolve
-from metarl.run_dir import RunDir
-from metarl.sampler import Sampler
+from metarl.commands import cli
+from metarl.run.config import resolve
+from metarl.run.run_dir import RunDir
+from metarl.sampling.sampler import Sampler
 
 ROOT = Path(__file__).parent.parent
 MAML = ["maml-trpo", "maml-pg", "promp"]
 RECURRENT = ["rl2", "rl2-a2c"]
 TRAINABLE = [*MAML, *RECURRENT, "multitask", "oracle"]
+
+
+# Starting workers takes seconds, so `make test` runs most tests without, and `make test-all` with.
+WORKERS = int(os.environ.get("TEST_WORKERS", 0))
 
 
 def tiny(agent, **options):
@@ -34,9 +39,9 @@ def as_tasks(tasks):
 def make(agent, tasks, seed=0, **options):
     """A tiny agent that has calibrated, with its weights shaken so that none is special."""
     layer = {"seed": seed, "agent": {"name": agent, **tiny(agent, **options)}}
-    setup = resolve([layer], as_tasks(tasks), stored=True)
+    setup = resolve([layer], as_tasks(tasks), use_presets=False)
     sampler = Sampler(setup.tasks)
-    setup.agent.train_step(sampler, 0.0)
+    setup.agent.measure_scales(sampler)
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for parameter in setup.agent.parameters():
@@ -46,6 +51,8 @@ def make(agent, tasks, seed=0, **options):
 
 def train_tiny(agent, tasks, out="run", steps=1000, agent_options=None, **settings):
     defaults = {"validations": 2, "validation_tasks": 3, "workers": 0, "device": "cpu"}
+    if isinstance(tasks, metarl.GymTasks):  # as users run them
+        defaults["workers"] = WORKERS
     options = tiny(agent, **agent_options or {})
     return metarl.train(
         agent, tasks, out=out, steps=steps, agent_options=options, **defaults | settings

@@ -1,9 +1,12 @@
 """Trains on a two-node Ray cluster that loses a node. Its only network must be loopback."""
 
+import importlib
 import socket
+import sys
 import threading
 from pathlib import Path
 
+import gymnasium
 import ray
 from helpers import same, tensors, train_tiny, wait_until
 from ray.cluster_utils import Cluster
@@ -43,6 +46,16 @@ try:
     threading.Thread(target=lose_the_node, daemon=True).start()
     remote = train_tiny("maml-trpo", Located(), "remote", jobs=4, ray=cluster.address)
     assert metarl.evaluate(remote, tasks=Located(), count=8, ray=cluster.address) == local_result
+
+    # An id that this script registers, from a module that is not on the nodes' path.
+    Path("away").mkdir()
+    Path("away/local_wages.py").write_text("from environments import Wage\nclass Mine(Wage): pass")
+    sys.path.append("away")
+    importlib.import_module("local_wages")
+    gymnasium.register("Mine-v0", "local_wages:Mine", max_episode_steps=3, kwargs={"wage": 2.0})
+    mine = metarl.GymTasks(lambda rng: {"k": rng.random()}, lambda t: gymnasium.make("Mine-v0"))
+    run = train_tiny("rl2", mine, "registered", steps=100, ray=cluster.address)
+    assert metarl.evaluate(run, tasks=mine, count=4, ray=cluster.address)["return"] == 6
 finally:
     cluster.shutdown()
 assert len(list(folder.glob("ran-*"))) == 2

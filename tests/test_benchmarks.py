@@ -16,15 +16,15 @@ def test_the_results_script_scores_rows_and_never_reuses_a_stale_run(
     script, monkeypatch, capsys, tmp_path
 ):
     run, rows = script("run"), script("rows")
-    trained = rows.Row("rl2", "bandit", 50, target=6.0, seeds=(0, 1), settings={"steps": 1})
-    chance = rows.Row("random", "bandit", 4000, target=4.5)
+    trained = rows.Row("rl2", "bandit", 50, seeds=(0, 1), settings={"steps": 1})
+    chance = rows.Row("random", "bandit", 4000)
     monkeypatch.setitem(rows.SETS, "tiny", [trained, chance])
     monkeypatch.setattr(rows, "RESULTS", tmp_path)
     monkeypatch.setattr("sys.argv", ["run.py", "tiny", "--runs", "out", "--publish"])
     for _ in range(2):  # the second time, it finds the runs
         run.main()
         _, _, first, second = capsys.readouterr().out.strip().splitlines()
-        assert "rl2 bandit --steps 1" in first and "6, missed" in first and "4.5, met" in second
+        assert "rl2 bandit --steps 1" in first and "random bandit" in second
         assert float(second.split("**")[1]) == pytest.approx(5, abs=0.1)
     assert [record["seed"] for record in json.loads(trained.file.read_text())] == [0, 1]
 
@@ -71,3 +71,8 @@ def test_stay_probabilities_tell_model_free_from_model_based_choice(script):
 
     assert list(stays(~reward).values()) == [1, 1, 0, 0]
     assert list(stays(reward == rare).values()) == [1, 0, 0, 1]
+
+
+def test_a_published_interval_covers_the_spread_between_seeds(script):
+    records = [{"scores": {"return": x, "return_ci": [x, x]}} for x in (6.83, 8.31, 8.50)]
+    assert script("tables").figure(script("rows").Row("a", "b", 1), records) == "**7.88** ± 2.3"

@@ -13,8 +13,8 @@ from helpers import command, flags, same, tensors, tiny, train_tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import metarl
-from metarl import presets, registry
-from metarl.config import resolve
+from metarl.run import presets, registry
+from metarl.run.config import resolve
 
 QUICK = [*flags(tiny("rl2")), "--validation-tasks", 5]
 
@@ -170,7 +170,7 @@ def test_tensorboard_shows_what_the_docs_promise(agent):
 
 def test_list_and_help_import_nothing_heavy_and_a_bandit_never_imports_mujoco():
     script = (
-        "import sys; from metarl.cli import main\n"
+        "import sys; from metarl.commands.cli import main\n"
         "main(['list']); main([]); assert not {'torch', 'numpy'} & set(sys.modules)\n"
         "main(['train', 'thompson', 'bandit']); assert 'mujoco' not in sys.modules"
     )
@@ -195,6 +195,6 @@ def test_the_progress_bar_shows_on_a_terminal():
 
 
 def test_a_run_that_leaves_cores_idle_names_the_option(monkeypatch, caplog):
-    monkeypatch.setattr("metarl.reinforcement.usable_cores", lambda: 16)
+    monkeypatch.setattr("metarl.rl.experiment.usable_cores", lambda: 16)
     train_tiny("rl2", "cheetah-dir", steps=1, workers=None, task_options={"horizon": 2})
     assert "--jobs 16" in caplog.text

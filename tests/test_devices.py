@@ -10,10 +10,11 @@ from torch.utils._pytree import tree_leaves
 from toys import Guess
 
 import metarl
-from metarl import registry
-from metarl.config import resolve
-from metarl.hardware import full_precision
-from metarl.run_dir import RunDir
+from metarl.core.isolation import isolated
+from metarl.core.learner import optimisers_of
+from metarl.run import registry
+from metarl.run.config import resolve
+from metarl.run.run_dir import RunDir
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 OPTIONS = {
@@ -73,10 +74,10 @@ class StrictDevices(TorchDispatchMode):
 
 def on_meta(agent):
     agent.to("meta")
-    trained = {"optimiser": agent, "critic_optimiser": getattr(agent, "critic", None)}
-    for name in trained.keys() & vars(agent):
-        (group,) = getattr(agent, name).param_groups
-        group.update(params=list(trained[name].parameters()), fused=False)  # none for meta
+    for path, optimiser in optimisers_of(agent).items():
+        owner = agent.get_submodule(path.rpartition(".")[0])
+        trained = agent.meta_parameters if hasattr(owner, "meta_parameters") else owner.parameters()
+        optimiser.param_groups[0].update(params=list(trained), fused=False)  # none for meta
     return agent
 
 
@@ -125,8 +126,9 @@ def test_few_shot_learners_predict_on_cuda_as_on_the_cpu(name):
     learner, examples = few_shot(name)
     learner.train_step(examples, 0.5)
     expected = learner.predict(examples, learner.stages)
-    with full_precision():
-        found = learner.cuda().predict(examples.to(learner.device), learner.stages)
+    learner.cuda()
+    with isolated(0):
+        found = learner.predict(examples.to(learner.device), learner.stages)
     assert_close(found.cpu(), expected, atol=1e-4, rtol=1e-3)
 
 
@@ -144,8 +146,9 @@ def test_cuda_gives_the_cpu_s_gradients_and_update(name, discrete):
     )
     agent, sampler = make(name, Guess(discrete, ends_early=True), **options)
     start, on_cpu = copy.deepcopy(agent.state_dict()), replaying(agent, sampler)
-    with full_precision():
-        agent.cuda().train_step(sampler, 0.5)
+    agent.cuda()
+    with isolated(0):
+        agent.train_step(sampler, 0.5)
     close = {"check_device": False, "atol": 1e-4, "rtol": 1e-3}
     if name != "maml-trpo":  # which clears its gradients
         assert_close(

@@ -3,16 +3,17 @@
 import copy
 import typing
 
+import numpy as np
 import pytest
 import torch
 from helpers import MAML, TRAINABLE, make, same, tensors, train_tiny, with_garbage
 from toys import Exploding, Guess, Lopsided
 
 import metarl
-from metarl import registry
-from metarl.agents.recurrent_policy import RecurrentPolicy
-from metarl.evaluation import score_tasks
-from metarl.options import option_fields
+from metarl.agents.memory.policy import RecurrentPolicy
+from metarl.core.options import option_fields
+from metarl.rl.evaluation import score_tasks
+from metarl.run import registry
 
 BERNOULLI = ["bandit", "bandit-dependent", "bandit-restless"]
 QUICK = ["bandit", "two-step", "navigation", "hopper-params", "ml1-reach"]
@@ -34,8 +35,11 @@ def test_any_agent_runs_on_any_family_or_is_refused_in_a_line(family, tmp_path):
             continue
         steps = 40 * metarl.make_tasks(family, **short).horizon
         run = train_tiny(agent, family, agent, steps, task_options=short, validations=1)
-        result = metarl.evaluate(run, tasks=2, workers=0, checkpoint="latest")
-        assert result["return_ci"][0] <= result["return"] <= result["return_ci"][1]
+        result = metarl.evaluate(run, tasks=2, workers=0, per_task=True)
+        returns = np.array(result["per_task"]["return"])[:, -1]
+        # Student's interval for two scores is their mean ± 12.706 times half their difference.
+        half = 12.706205 * abs(returns[0] - returns[1]) / 2
+        assert result["return_ci"] == pytest.approx([returns.mean() - half, returns.mean() + half])
         assert (result["train_steps"] >= steps) == (agent in TRAINABLE)
 
 
@@ -81,7 +85,7 @@ def test_learning_does_not_depend_on_scale(agent, scale):
 def test_rl2_without_memory_or_last_outcome_falls_to_chance(monkeypatch):
     assert learn("rl2", Guess())["return"] > 2
     monkeypatch.setattr(
-        RecurrentPolicy, "observe", lambda self, state, *_: self.blank_state(len(state["memory"]))
+        RecurrentPolicy, "observe", lambda self, state, *_: self.initial_state(len(state["reward"]))
     )
     assert abs(metarl.evaluate("run", tasks=Guess(), count=200)["return"]) < 0.4
 
@@ -139,7 +143,7 @@ def test_a_diverged_episode_is_counted_and_never_reaches_a_gradient(name):
     assert same(tensors(mild), tensors(unflagged))
     result = metarl.evaluate(wild, tasks=Exploding(), count=4)
     assert result["diverged_episodes"] >= 2
-    assert abs(result["return"]) <= 4
+    assert result["return"] is None and abs(result["survivors_return"]) <= 4
 
 
 @pytest.mark.parametrize("name", TRAINABLE)
@@ -180,6 +184,8 @@ def test_each_option_changes_the_result(name):
     assert torch.equal(outcome()[1], expected)
     types = typing.get_type_hints(type(config))
     for field in option_fields(config):
+        if field.name.endswith("_module"):  # these have tests of their own
+            continue
         value = another_value(field.name, getattr(config, field.name), types[field.name])
         assert not torch.equal(outcome(**{field.name: value})[1], expected), field.name
 

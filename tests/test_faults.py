@@ -12,14 +12,14 @@ from test_user_environments import NanReward, Raises, Wanderer, wanderers
 from toys import Guess, Treacherous
 
 import metarl
-from metarl import pools
-from metarl.history import read_history
-from metarl.run_dir import RunDir
-from metarl.sampler import Sampler
+from metarl.run.history import read_history
+from metarl.run.run_dir import RunDir
+from metarl.sampling import pools
+from metarl.sampling.sampler import Sampler
 
 
 def workers_of(process):
-    return [child for child in process.children() if "metarl.worker" in child.cmdline()]
+    return [child for child in process.children() if "metarl.sampling.worker" in child.cmdline()]
 
 
 def test_a_killed_worker_s_job_runs_again():
@@ -39,12 +39,12 @@ def test_a_worker_killed_while_idle_or_halfway_through_its_answer(monkeypatch):
         return sampler.collect(tasks, agent.policy, agent.initial_state(tasks)).reward
 
     with closing(pools.WorkerPool(1)) as pool:
-        pool.processes[0].kill()
+        pool.workers[0].process.kill()
         load, victims = pools.pickle.load, [1]
 
         def kill_then_load(pipe):
             if pipe.peek(1) and victims and victims.pop():
-                pool.processes[0].kill()
+                pool.workers[0].process.kill()
             return load(pipe)
 
         monkeypatch.setattr(pools.pickle, "load", kill_then_load)

@@ -14,12 +14,12 @@ from helpers import command, same, tensors
 from torch.testing import assert_close
 
 import metarl
-from metarl import registry
 from metarl.agents.few_shot import mann
-from metarl.config import resolve
+from metarl.core.options import option_fields
 from metarl.few_shot import Examples, losses
 from metarl.few_shot.experiment import FewShotExperiment
-from metarl.options import option_fields
+from metarl.run import registry
+from metarl.run.config import resolve
 
 LEARNERS = list(registry.FEW_SHOT_AGENTS)
 METRIC = ["protonet", "matching", "relation", "siamese"]
@@ -38,7 +38,7 @@ def images(tmp_path_factory):
 def make(name, tasks, **options):
     """A learner in double precision with shaken weights, and a batch for it."""
     setup = resolve(
-        [{"agent": {"name": name, **tiny(name, **options)}, "tasks": tasks}], stored=True
+        [{"agent": {"name": name, **tiny(name, **options)}, "tasks": tasks}], use_presets=False
     )
     learner, generator = setup.agent.double(), torch.Generator().manual_seed(0)
     for parameter in learner.parameters():
@@ -261,7 +261,7 @@ def test_each_option_changes_the_result(images, name):
     def outcome(**options):
         options = ({"slots": 4} if name == "mann" else {}) | options  # so that memory fills up
         layer = {"agent": {"name": name, **tiny(name, **options)}, "tasks": images | {"shots": 2}}
-        setup = resolve([layer], stored=True)
+        setup = resolve([layer], use_presets=False)
         experiment = FewShotExperiment(setup.agent, setup.tasks, setup.run)
         for iteration in range(3):
             experiment.train_step(iteration, 0.1)

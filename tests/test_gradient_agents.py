@@ -9,9 +9,11 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.testing import assert_close
 from toys import Guess
 
-from metarl.agents import maml_trpo, parallel
+from metarl.agents.compute import parallel, pieces
+from metarl.agents.gradient.meta_batch import MetaBatch
+from metarl.agents.maths.trust_region import flatten
 from metarl.agents.mlp_policy import per_task
-from metarl.agents.trust_region import flatten
+from metarl.sampling.sampler import Sampler
 
 
 def double_stages(agent, sampler):
@@ -25,9 +27,19 @@ def double_stages(agent, sampler):
     weights, stages = agent.initial_state(tasks), []
     for stage, episodes in enumerate(collected):
         doubled = {k: getattr(episodes, k).double() for k in ("observation", "action", "reward")}
-        stages.append(agent.prepare(dataclasses.replace(episodes, **doubled), weights)[0])
-        weights = agent.adapt_detached(stages[-1], stage)
+        stages.append(
+            agent.inner_loop.advantages(dataclasses.replace(episodes, **doubled), weights)[0]
+        )
+        weights = agent.inner_loop.adapt(stages[-1], stage)
     return stages
+
+
+def adapted_policy(agent, stages):
+    return list(agent.policies(MetaBatch(tuple(stages))))[-1]
+
+
+def subsample(agent, stages, rng):
+    return MetaBatch(tuple(stages)).subsample(agent.config.fisher_samples, rng).stages
 
 
 def central_differences(function, agent):
@@ -44,13 +56,14 @@ def central_differences(function, agent):
 
 def meta_gradient(agent, stages):
     """The gradient that the agent would apply, and the loss that it should be the gradient of."""
-    if hasattr(agent, "scored"):
-        scored = agent.scored(stages)
-        parallel.accumulate_gradients(lambda s: agent.loss(s, 3), [scored], agent.parameters())
-        loss = lambda: agent.loss(scored, 3)[0]  # noqa: E731
+    batch = MetaBatch(tuple(stages))
+    if hasattr(agent, "loss"):
+        batch = agent.with_old_log_probs(batch)
+        agent.inner_loop.pieces.backward_rows(agent.loss, batch, agent.meta_parameters)
+        loss = lambda: agent.loss(batch)[0].mean()  # noqa: E731
     else:
-        old, _ = agent.backward_policy_gradient(stages)
-        loss = lambda: -agent.compare(stages, old)[0]  # noqa: E731
+        batch, _ = agent.meta_gradient(batch)
+        loss = lambda: -agent.surrogate_and_kl(batch)[0]  # noqa: E731
     return flatten(parameter.grad for parameter in agent.parameters()), loss
 
 
@@ -93,7 +106,7 @@ def test_inner_step_has_its_closed_form_on_a_linear_policy():
 def test_promp_s_curvature_adds_the_score_s_outer_product():
     promp, sampler = make("promp", Guess(), hidden=[], action_scale=1.0)
     maml, _ = make("maml-pg", Guess(), hidden=[], action_scale=1.0)
-    samples = double_stages(promp, sampler)[0].of_tasks(slice(1))
+    samples = double_stages(promp, sampler)[0][:1]
 
     def curvature(agent):
         def objective(bias):
@@ -114,18 +127,18 @@ def test_promp_s_curvature_adds_the_score_s_outer_product():
 @pytest.mark.parametrize("discrete", [False, True])
 @pytest.mark.parametrize(("inner_steps", "kept"), [(1, 10**9), (2, 0)])
 def test_fisher_product_is_the_hessian_of_the_kl(discrete, inner_steps, kept, monkeypatch):
-    monkeypatch.setitem(maml_trpo.KEPT_ACTIVATIONS, "cpu", kept)
+    monkeypatch.setitem(pieces.KEPT_ACTIVATIONS, "cpu", kept)
     options = {"hidden": [2], "inner_steps": inner_steps, "inner_lr": 0.5}
     agent, sampler = make("maml-trpo", Guess(discrete, ends_early=True), **options)
     stages = double_stages(agent, sampler)
-    old = agent.adapted_policy(stages).detach()
+    old = adapted_policy(agent, stages).detach()
 
     def kl_gradient():
-        kl = stages[-1].task_mean(old.kl(agent.adapted_policy(stages))).mean()
+        kl = stages[-1].task_mean(old.kl(adapted_policy(agent, stages))).mean()
         return flatten(torch.autograd.grad(kl, list(agent.parameters())))
 
     def matrix():
-        product = agent.fisher(stages)
+        product = agent.fisher(MetaBatch(tuple(stages)))
         return torch.stack([product(row) for row in torch.eye(len(explicit), dtype=torch.float64)])
 
     explicit = central_differences(kl_gradient, agent)
@@ -137,7 +150,7 @@ def test_fisher_product_is_the_hessian_of_the_kl(discrete, inner_steps, kept, mo
 def test_fisher_subsample_takes_only_real_steps():
     agent, sampler = make("maml-trpo", Guess(horizon=9, ends_early=True), fisher_samples=15)
     stages = double_stages(agent, sampler)
-    for whole, part in zip(stages, agent.subsample(stages, np.random.default_rng(0)), strict=True):
+    for whole, part in zip(stages, subsample(agent, stages, np.random.default_rng(0)), strict=True):
         assert not whole.mask.all()
         assert part.mask.tolist() == [[True] * 5] * 3
 
@@ -150,20 +163,33 @@ def test_fisher_subsample_estimates_the_inner_gradient_and_the_query_without_bia
         weighted = support.task_mean(support.advantage * support.action[..., 0])
         return torch.stack([weighted, query.task_mean(query.action[..., 0])])
 
-    estimates = torch.stack([means(*agent.subsample(stages, rng)) for _ in range(1000)])
+    estimates = torch.stack([means(*subsample(agent, stages, rng)) for _ in range(1000)])
     errors = (estimates.mean(0) - means(*stages)).abs()
     assert (errors < 4 * estimates.std(0) / 1000**0.5).all()
     assert (estimates[0] - means(*stages)).abs().max() > 10 * errors.max()
 
 
-def test_trpo_step_improves_within_its_region():
+@pytest.mark.parametrize("drift", [1, 4])
+def test_trpo_step_improves_within_its_region_even_as_the_normaliser_moves(drift):
     agent, sampler = make("maml-trpo", Guess(), max_kl=0.003)
-    stages = double_stages(agent, sampler)
-    old = [agent.adapted_policy(stages).detach()]
-    agent.outer_step(stages, 0.5, sampler.rng)
-    gain, kl = agent.compare(stages, old)
-    assert gain > 0
-    assert 0.001 < kl <= 0.003
+    sampler = Sampler(Guess(observation_scale=drift))
+    batch, episodes, _ = agent.collect(sampler, 0.5)
+    normalise, unbounded = agent.policy.normalise, copy.deepcopy(agent)
+    raw = [stage.observation * normalise.scale + normalise.shift for stage in batch.stages]
+    old = adapted_policy(agent, batch.stages).detach()
+
+    def real_gain_and_kl(agent):
+        pairs = zip(batch.stages, map(agent.policy.normalise, raw), strict=True)
+        stages = tuple(dataclasses.replace(stage, observation=seen) for stage, seen in pairs)
+        return agent.surrogate_and_kl(MetaBatch(stages, old))
+
+    before = normalise.in_use()
+    reported = agent.update(batch, episodes, 0.5, sampler.rng)["kl"]
+    gain, kl = real_gain_and_kl(agent)
+    assert gain > 0 and 0.0002 < kl <= 0.003 and kl == pytest.approx(reported, rel=1e-3)
+    assert not torch.equal(normalise.in_use(), before)
+    unbounded.update_normaliser(episodes)
+    assert (real_gain_and_kl(unbounded)[1] > 0.003) == (drift > 1)
 
 
 @pytest.mark.parametrize("name", [*MAML, "multitask"])
@@ -187,10 +213,10 @@ def test_the_learner_rebuilds_the_policy_that_sampled(name):
     weights, stages = agent.initial_state(tasks), []
     for stage in range(3):
         episodes = sampler.collect(tasks, agent.policy, weights, 4, deterministic=stage == 2)
-        stages.append(agent.prepare(episodes, weights)[0])
+        stages.append(agent.inner_loop.advantages(episodes, weights)[0])
         weights = agent.adapt(weights, episodes, stage)
     query = stages[-1]
-    assert_close(agent.adapted_policy(stages).mean[query.mask], query.action[query.mask])
+    assert_close(adapted_policy(agent, stages).mean[query.mask], query.action[query.mask])
     unadapted = agent.policy.distribution(per_task(dict(agent.weights), 3), query.observation)
     assert not torch.allclose(unadapted.mean[query.mask], query.action[query.mask], atol=1e-3)
 
@@ -198,19 +224,22 @@ def test_the_learner_rebuilds_the_policy_that_sampled(name):
 @pytest.mark.parametrize("name", MAML)
 def test_cutting_the_batch_into_chunks_does_not_change_the_update(name, monkeypatch):
     whole, sampler = make(name, Guess(ends_early=True))
-    stages = double_stages(whole, sampler)
+    episodes = whole.collect(Sampler(Guess()), 0.5)[1]
+    batch = MetaBatch(tuple(double_stages(whole, sampler)))
     cut = copy.deepcopy(whole)
-    whole.outer_step(stages, 0.5, np.random.default_rng(0))
+    whole.update(batch, episodes, 0.5, np.random.default_rng(0))
     monkeypatch.setattr(parallel, "CPU_PIECE", 1)
-    assert len(cut.chunks(stages)) == 3
-    cut.outer_step(stages, 0.5, np.random.default_rng(0))
+    assert len(cut.inner_loop.pieces.split(batch)) == 3
+    cut.update(batch, episodes, 0.5, np.random.default_rng(0))
     assert_close(cut.state_dict(), whole.state_dict(), atol=1e-6, rtol=0)
 
 
 def test_steps_past_those_of_training_are_scaled():
     agent, sampler = make("maml-pg", Guess(), extra_step_scale=0.25)
     samples = double_stages(agent, sampler)[0]
-    moves = [agent.adapt_detached(samples, s)["bias1"] - samples.weights["bias1"] for s in range(3)]
+    moves = [
+        agent.inner_loop.adapt(samples, s)["bias1"] - samples.weights["bias1"] for s in range(3)
+    ]
     assert_close(moves[1:], [0.25 * moves[0], 0.125 * moves[0]])
 
 
@@ -227,8 +256,12 @@ def critic_case(**options):
 
 def test_the_learned_critic_s_advantages_line_up_with_the_samples():
     agent, sampler, tasks, episodes = critic_case(gamma=0.0)
-    torch.nn.init.zeros_(agent.critic.layers[-1].weight)  # so it predicts one number for a task
-    advantage, _ = agent.critic_advantages(with_garbage(episodes), tasks, 1, 0.5, sampler.rng)
+    torch.nn.init.zeros_(
+        agent.critic.network.layers[-1].weight
+    )  # so it predicts one number for a task
+    advantage, _ = agent.critic.advantages_then_fit(
+        with_garbage(episodes), tasks, agent.policy.normalise, 1, 0.5, sampler.rng
+    )
     for task, mask in enumerate(episodes.mask):
         reward = episodes.reward[task][mask]
         expected = (reward - reward.mean()) / reward.std(correction=0)
@@ -240,7 +273,12 @@ def test_the_learned_critic_learns_and_leaves_the_policy_alone():
     agent, sampler, tasks, episodes = critic_case(hidden=[32], gamma=0.0)
     seen = dataclasses.replace(episodes, reward=episodes.observation[:, :, :-1, 1])
     start = flatten(agent.meta_parameters).clone()
-    explained = [agent.critic_advantages(seen, tasks, 1, 0.0, sampler.rng)[1] for _ in range(60)]
+    explained = [
+        agent.critic.advantages_then_fit(seen, tasks, agent.policy.normalise, 1, 0.0, sampler.rng)[
+            1
+        ]
+        for _ in range(60)
+    ]
     assert explained[0] < 0.5 and explained[-1] > 0.9
     assert torch.equal(flatten(agent.meta_parameters), start)
 
@@ -248,8 +286,7 @@ def test_the_learned_critic_learns_and_leaves_the_policy_alone():
 def test_the_learned_critic_has_no_say_in_the_inner_step():
     def advantages(learned_critic):
         agent, sampler = make("maml-pg", Guess(), learned_critic=learned_critic)
-        agent.outer_step = lambda stages, *_: {"stages": stages}
-        return [stage.advantage for stage in agent.train_step(sampler, 0.5)["stages"]]
+        return [stage.advantage for stage in agent.collect(sampler, 0.5)[0].stages]
 
     (inner, outer), (plain_inner, plain_outer) = advantages(True), advantages(False)
     assert torch.equal(inner, plain_inner) and not torch.allclose(outer, plain_outer)

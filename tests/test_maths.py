@@ -8,16 +8,17 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from metarl.agents import returns
-from metarl.agents.baseline import fit_baselines
-from metarl.agents.batches import pack
-from metarl.agents.classes import ReturnScale, standardise_by_class
-from metarl.agents.distributions import Categorical, Gaussian
-from metarl.agents.kernels import matmul
-from metarl.agents.networks import activate_, gru
-from metarl.agents.normaliser import Normaliser
-from metarl.agents.trust_region import conjugate_gradient, line_search
-from metarl.episodes import Episodes
-from metarl.summary import fraction_interval, mean_interval
+from metarl.agents.compute.batches import pack
+from metarl.agents.compute.kernels import gru, matmul
+from metarl.agents.maths.distributions import Categorical, Gaussian
+from metarl.agents.maths.linear_baseline import linear_baseline
+from metarl.agents.maths.trust_region import conjugate_gradient, line_search
+from metarl.agents.networks.mlp import activate_
+from metarl.agents.networks.normaliser import Normaliser
+from metarl.agents.networks.return_scale import ReturnScale
+from metarl.agents.returns import standardise_by_class
+from metarl.core.episodes import Episodes
+from metarl.core.statistics import fraction_interval, mean_interval
 
 seeds = st.integers(0, 2**31)
 
@@ -43,17 +44,17 @@ def test_a_time_limit_is_bootstrapped_and_a_termination_is_not(terminated, expec
         None, None, reward, torch.tensor([[2]]), torch.tensor([[terminated]]), None, {}
     )
     discount = returns.episode_discounts(episodes, 0.5)
-    assert returns.advantages(reward, value, discount, episodes.mask, 0.5).tolist() == [[expected]]
+    assert returns.gae(reward, value, discount, episodes.mask, 0.5).tolist() == [[expected]]
 
 
 @given(seeds)
 def test_packing_keeps_each_task_s_steps_in_order(seed):
     value = normal(seed, 3, 2, 5, 2)
     mask = torch.arange(5) < torch.from_numpy(np.random.default_rng(seed).integers(0, 6, (3, 2, 1)))
-    packed = pack({"value": value}, mask)
+    packed, real = pack(value, mask)
     for task in range(3):
-        assert torch.equal(packed["value"][task][packed["mask"][task]], value[task][mask[task]])
-    assert not packed["value"][~packed["mask"]].any()
+        assert torch.equal(packed[task][real[task]], value[task][mask[task]])
+    assert not packed[~real].any()
 
 
 @given(seeds, st.sampled_from([1e-4, 1.0, 1e4]))
@@ -71,7 +72,7 @@ def test_normaliser_equals_numpy_on_the_pooled_data(seed, scale):
 @given(seeds)
 def test_each_class_has_the_statistics_of_its_own_tasks(seed):
     scale = ReturnScale(SimpleNamespace(groups=("a", "absent", "b")), by_class=True)
-    members = scale.members(SimpleNamespace(groups=["b", "a", "b", "a"]))
+    members = scale.classes(SimpleNamespace(groups=["b", "a", "b", "a"]))
     value = (normal(seed, 4, 20) + 3).float() * torch.tensor([[100.0], [1], [100], [1]])
     mask = normal(seed + 1, 4, 20) > -1
     for half in (slice(0, 10), slice(10, 20)):
@@ -98,14 +99,14 @@ def test_baseline_recovers_known_predictions_from_awkward_columns():
     time = torch.arange(21) / 20
     known = torch.tensor([1.0, -3.0]).view(2, 1, 1) * (2 * x - y * y + 4 * time**3 + 5)
     mask = torch.ones(2, 6, 20, dtype=torch.bool)
-    assert_close(fit_baselines(observation, known[..., :-1], mask, 20), known, atol=2e-2, rtol=0)
+    assert_close(linear_baseline(observation, known[..., :-1], mask, 20), known, atol=2e-2, rtol=0)
     unrelated = normal(1, 2, 6, 20)
-    assert (fit_baselines(observation, unrelated, mask, 20)[..., :-1] - unrelated).std() > 0.8
+    assert (linear_baseline(observation, unrelated, mask, 20)[..., :-1] - unrelated).std() > 0.8
 
 
 def test_baseline_survives_fewer_rows_than_features_and_no_rows():
     target, mask = normal(0, 2, 1, 3), torch.tensor([[[True] * 3], [[False] * 3]])
-    prediction = fit_baselines(normal(1, 2, 1, 4, 30), target, mask, 3)
+    prediction = linear_baseline(normal(1, 2, 1, 4, 30), target, mask, 3)
     assert prediction.isfinite().all()
     assert_close(prediction[0, :, :-1], target[0], atol=1e-3, rtol=0)
 
@@ -189,7 +190,7 @@ def test_line_search_respects_the_region_or_restores_the_weights_exactly(gain):
     weight = torch.nn.Parameter(normal(0, 3).float())
     start = weight.detach().clone()
 
-    def measure():
+    def measure(share=1.0):
         return torch.tensor([gain, (weight.detach() - start).square().sum()])
 
     line_search([weight], torch.ones(3), measure, max_kl=0.01, attempts=10)

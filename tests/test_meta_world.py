@@ -13,9 +13,9 @@ from metaworld.utils import reward_utils
 from scipy.spatial.transform import Rotation
 
 import metarl
-from metarl import registry
 from metarl.envs.meta_world import lean
 from metarl.envs.meta_world.batch import SawyerBatch
+from metarl.run import registry
 
 # Each of these has a trap of its own: live views, a latch, contacts, a stale first observation.
 SAMPLE = ["basketball", "bin-picking", "door-lock", "stick-push", "window-close", "coffee-push"]

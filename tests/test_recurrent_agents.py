@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,9 +9,16 @@ from helpers import RECURRENT, make
 from torch.testing import assert_close
 from toys import Guess
 
-from metarl.agents import parallel, ppo
-from metarl.agents.distributions import Gaussian
-from metarl.config import resolve
+from metarl.agents.compute import parallel
+from metarl.agents.maths import ppo
+from metarl.agents.maths.distributions import Gaussian
+from metarl.run.config import resolve
+
+
+def as_trials(agent, episodes, tasks):
+    """What the agent would collect, had the sampler given it these."""
+    sampler = SimpleNamespace(draw_tasks=lambda _: tasks, collect_trial=lambda *_: episodes)
+    return agent.collect(sampler)
 
 
 def trial(agent, sampler, count=5):
@@ -19,7 +27,9 @@ def trial(agent, sampler, count=5):
 
 
 @pytest.mark.parametrize("name", RECURRENT)
-@pytest.mark.parametrize(("cell", "count"), [("lstm", 5), ("lstm", 130), ("gru", 5)])
+@pytest.mark.parametrize(
+    ("cell", "count"), [("lstm", 5), ("lstm", 130), ("gru", 5), ("lstm+max", 5), ("attention", 5)]
+)
 @pytest.mark.parametrize("discrete", [False, True])
 def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count, discrete):
     options = {"cell": cell, "chunk_steps": 2, "encoder": [4], "pair_inputs": discrete}
@@ -34,7 +44,7 @@ def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count,
     policy.distribution = lambda features: seen.append(distribution(features)) or seen[-1]
     with torch.no_grad():
         for task in range(5):
-            state = policy.blank_state(1)
+            state = policy.initial_state(1)
             for episode, length in enumerate(episodes.length[task].tolist()):
                 for time in range(length):
                     at = (slice(task, task + 1), slice(episode, episode + 1), time)
@@ -42,19 +52,20 @@ def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count,
                     log_probs.append(seen[-1].log_prob(episodes.action[at]).item())
                     ended = torch.tensor([[time + 1 == length]])
                     state = policy.observe(state, episodes.action[at], episodes.reward[at], ended)
-            assert_close(state["memory"][0], episodes.memory["memory"][task])
+            for key in policy.memory_keys:
+                assert_close(state[key][0], episodes.memory[key][task])
 
-    chunks, _ = agent.score(agent.trials(episodes, tasks), sampler.horizon)
-    replayed = chunks["log_prob"][chunks["mask"]][: len(log_probs)]
+    chunks, _ = agent.advantages(as_trials(agent, episodes, tasks), sampler.horizon)
+    replayed = chunks.log_prob[chunks.mask][: len(log_probs)]
     assert_close(replayed, torch.tensor(log_probs))
-    assert agent.descend(chunks, 0.5)["kl"] < 1e-10  # the ratio is 1 before the update
-    assert agent.descend(chunks, 0.5)["kl"] > 1e-10
+    assert agent.gradient_step(chunks, 0.5)["kl"] < 1e-10  # the ratio is 1 before the update
+    assert agent.gradient_step(chunks, 0.5)["kl"] > 1e-10
 
 
 def test_an_episode_s_first_step_sees_the_last_one_s_end():
     agent, sampler = make("rl2", Guess(discrete=True))
     episodes, tasks = trial(agent, sampler)
-    inputs = agent.trials(episodes, tasks)["inputs"]  # observation 2, action 2, reward, ...
+    inputs = as_trials(agent, episodes, tasks).inputs  # observation 2, action 2, reward, ...
     assert not inputs[:, 0, 2:].any()
     assert torch.equal(inputs[:, 4, 2:4], episodes.action[:, 0, 3])
     assert torch.equal(inputs[:, 4, 4], episodes.reward[:, 0, 3])
@@ -65,9 +76,9 @@ def test_an_episode_s_first_step_sees_the_last_one_s_end():
 def test_a_reward_unit_changes_what_is_seen_and_not_what_is_earned():
     agent, sampler = make("rl2", Guess(discrete=True), reward_unit=0.01)
     episodes, tasks = trial(agent, sampler)
-    trials, earned = agent.trials(episodes, tasks), episodes.reward.flatten(1)
-    assert torch.equal(trials["reward"], earned)
-    assert_close(trials["inputs"][:, 1:, 4], earned[:, :-1] * np.log(100 + np.sqrt(10_001)))
+    trials, earned = as_trials(agent, episodes, tasks), episodes.reward.flatten(1)
+    assert torch.equal(trials.reward, earned)
+    assert_close(trials.inputs[:, 1:, 4], earned[:, :-1] * np.log(100 + np.sqrt(10_001)))
 
 
 def test_slope_inputs_average_to_the_reward_s_gradient_and_skip_resets():
@@ -76,7 +87,7 @@ def test_slope_inputs_average_to_the_reward_s_gradient_and_skip_resets():
     position = torch.randn(episodes.observation.shape, generator=torch.Generator().manual_seed(0))
     position, gradient = position.cumsum(2), torch.tensor([3.0, -1.0])  # a random walk on a plane
     walk = dataclasses.replace(episodes, observation=position, reward=position[:, :, 1:] @ gradient)
-    slopes = agent.trials(walk, tasks)["inputs"][..., -3:-1]
+    slopes = as_trials(agent, walk, tasks).inputs[..., -3:-1]
     assert_close(slopes.mean((0, 1)), gradient, atol=0.2, rtol=0)
     assert not slopes[:, [0, 1, 200, 201, 400, 401]].any() and slopes[:, 202].all()
 
@@ -86,10 +97,13 @@ def test_returns_cross_episode_ends_and_stop_at_the_trial_s(name):
     agent, sampler = make(name, Guess(ends_early=True), gamma=0.5, gae_lambda=1.0)
     episodes, tasks = trial(agent, sampler, count=20)
     assert episodes.terminated.any() and not episodes.terminated[:, -1].all()
-    chunks, _ = agent.score(agent.trials(episodes, tasks), sampler.horizon)
+    chunks, _ = agent.advantages(as_trials(agent, episodes, tasks), sampler.horizon)
     # With λ = 1 the critic's target is the plain return, unless something was bootstrapped.
-    steps_left, rate = 2 - 0.5 ** (11 - torch.arange(chunks["mask"].shape[1])), agent.reward_rate
-    targets = steps_left * rate.shift + steps_left[0] * rate.scale * chunks["target"]
+    steps_left, rate = (
+        2 - 0.5 ** (11 - torch.arange(chunks.mask.shape[1])),
+        agent.critic.return_scale,
+    )
+    targets = steps_left * rate.shift + steps_left[0] * rate.scale * chunks.value_target
     for task in range(20):
         rewards = episodes.reward[task][episodes.mask[task]].tolist()
         expected = [
@@ -106,7 +120,9 @@ def test_a_reward_in_episode_two_changes_the_advantages_of_episode_one(name):
     richer = episodes.reward.clone()
     richer[0, 1, 0] += 5
     before, after = (
-        copy.deepcopy(agent).score(agent.trials(version, tasks), sampler.horizon)[0]["advantage"]
+        copy.deepcopy(agent)
+        .advantages(as_trials(agent, version, tasks), sampler.horizon)[0]
+        .advantage
         for version in (episodes, dataclasses.replace(episodes, reward=richer))
     )
     assert (after[0, :4] > before[0, :4] + 0.1).all()
@@ -115,14 +131,14 @@ def test_a_reward_in_episode_two_changes_the_advantages_of_episode_one(name):
 def test_a2c_gradient_matches_finite_differences_of_its_loss():
     options = {"max_gradient_norm": 1e9, "entropy_bonus": 0.1, "cell": "gru", "lr": 1e-30}
     agent, sampler = make("rl2-a2c", Guess(ends_early=True), task_prediction=0.5, **options)
-    chunks, _ = agent.score(agent.trials(*trial(agent, sampler)), sampler.horizon)
-    chunks = {k: v.double() if v.is_floating_point() else v for k, v in chunks.items()}
-    agent.double().descend(chunks, 0.5)
+    chunks, _ = agent.advantages(as_trials(agent, *trial(agent, sampler)), sampler.horizon)
+    chunks = chunks.map(lambda v: v.double() if v.is_floating_point() else v)
+    agent.double().gradient_step(chunks, 0.5)
     for parameter, gradient in [(p, p.grad.clone()) for p in agent.parameters()]:
         losses = []
         for nudge in (1e-6, -2e-6, 1e-6):
             parameter.data.view(-1)[0] += nudge
-            losses.append(agent.descend(chunks, 0.5)["loss"].item())
+            losses.append(agent.gradient_step(chunks, 0.5)["loss"].item())
         assert gradient.view(-1)[0] == pytest.approx((losses[0] - losses[1]) / 2e-6, abs=1e-7)
         assert gradient.any()
 
@@ -134,25 +150,27 @@ def test_long_trials_pass_through_the_network_in_bounded_pieces(name, monkeypatc
     tasks = sampler.draw_tasks(2)
     episodes = sampler.collect_trial(tasks, agent.policy, agent.initial_state(tasks), 10)
     sizes = []
-    agent.policy.core.register_forward_pre_hook(lambda _, x: sizes.append(x[0].shape[:2].numel()))
-    agent.update(agent.score(agent.trials(episodes, tasks), sampler.horizon)[0], 0.5, sampler.rng)
+    agent.policy.memory.register_forward_pre_hook(lambda _, x: sizes.append(x[0].shape[:2].numel()))
+    agent.update(
+        agent.advantages(as_trials(agent, episodes, tasks), sampler.horizon)[0], 0.5, sampler.rng
+    )
     assert max(sizes) <= 64 * 50 < episodes.mask[0].sum() == 5000
 
 
 @pytest.mark.parametrize("name", RECURRENT)
 def test_cutting_the_batch_into_pieces_does_not_change_the_gradient(name, monkeypatch):
     whole, sampler = make(name, Guess(ends_early=True), chunk_steps=3)
-    cut, trials = copy.deepcopy(whole), whole.trials(*trial(whole, sampler, count=80))
-    whole.descend(whole.score(trials, sampler.horizon)[0], 0.5)
+    cut, trials = copy.deepcopy(whole), as_trials(whole, *trial(whole, sampler, count=80))
+    whole.gradient_step(whole.advantages(trials, sampler.horizon)[0], 0.5)
     monkeypatch.setattr(parallel, "CPU_PIECE", 1)
-    cut.descend(cut.score(trials, sampler.horizon)[0], 0.5)
+    cut.gradient_step(cut.advantages(trials, sampler.horizon)[0], 0.5)
     assert_close([p.grad for p in cut.parameters()], [p.grad for p in whole.parameters()])
 
 
 def test_paired_inputs_file_each_reward_under_the_state_and_action_that_earned_it():
     agent, sampler = make("rl2", "tabular-mdp", pair_inputs=True)
     episodes, tasks = trial(agent, sampler)
-    filed = agent.trials(episodes, tasks)["inputs"][0, 1:, -51:-1]
+    filed = as_trials(agent, episodes, tasks).inputs[0, 1:, -51:-1]
     state, action = episodes.observation[0, :, :-1].argmax(-1), episodes.action[0].argmax(-1)
     expected = torch.zeros(30, 10, 5)
     expected[range(30), state.flatten(), action.flatten()] = episodes.reward[0].flatten()
@@ -165,7 +183,9 @@ def test_memory_steps_make_an_untrained_cell_remember(cell):
         options = {"name": "rl2", "cell": cell, "memory_steps": steps}
         policy = resolve([{"agent": options, "tasks": "bandit"}]).agent.policy
         inputs = torch.zeros(2, 100, len(policy.normalise.mean))
-        _, memory = policy.remember(inputs, torch.eye(2)[:, :1].expand(-1, policy.memory_size))
+        start = torch.eye(2)[:, :1].repeat(1, policy.memory_size)
+        _, state = policy(inputs, dict.fromkeys(policy.memory.initial_state(2), start))
+        memory = torch.cat(list(state.values()), dim=1)
         return (memory[0] - memory[1]).abs().mean()
 
     assert kept(200) > 0.1 > 100 * kept(0)
@@ -173,20 +193,31 @@ def test_memory_steps_make_an_untrained_cell_remember(cell):
 
 def test_the_overshoot_penalty_touches_only_means_outside_the_box():
     policy = Gaussian(torch.tensor([[0.9, -1.0], [3.0, -1.5]]), torch.zeros(2))
-    batch = dict.fromkeys(["advantage", "target", "log_prob"], torch.zeros(2))
-    batch |= {"action": policy.mean, "mask": torch.ones(2, dtype=torch.bool)}
     config = ppo.PpoConfig(overshoot_penalty=2.0)
-    loss = ppo.actor_critic_terms(policy, torch.zeros(2), batch, config, 0.0)["loss"]
+    loss = ppo.actor_critic_loss(torch.zeros(2), policy, torch.zeros(2), config, 0.0)["loss"]
     assert loss.tolist() == [0, 2 * (2**2 + 0.5**2)]
 
 
 def test_the_task_s_features_never_reach_the_actor():
     agent, sampler = make("rl2", Guess(), critic_sees_task=True, task_prediction=1.0)
     episodes, tasks = trial(agent, sampler)
-    trials = agent.trials(episodes, tasks)
+    trials = as_trials(agent, episodes, tasks)
     told, misled = (
-        copy.deepcopy(agent).score(trials | {"task": task}, sampler.horizon)[0]
+        copy.deepcopy(agent).advantages(dataclasses.replace(trials, task=task), sampler.horizon)[0]
         for task in (tasks.features, tasks.features.roll(1, 0))
     )
-    assert torch.equal(told["log_prob"], misled["log_prob"])
-    assert not np.allclose(told["advantage"], misled["advantage"])
+    assert torch.equal(told.log_prob, misled.log_prob)
+    assert not np.allclose(told.advantage, misled.advantage)
+
+
+@pytest.mark.parametrize(
+    ("cell", "steps", "remembers"),
+    [("max", 0, True), ("attention", 0, True), ("attention", 300, False), ("lstm", 0, False)],
+)
+def test_a_cue_outlasts_a_long_corridor_only_in_a_memory_that_reaches_it(cell, steps, remembers):
+    agent = {"name": "rl2", "cell": cell, "memory_steps": steps}
+    policy = resolve([{"agent": agent, "tasks": {"name": "t-maze", "length": 400}}]).agent.policy
+    inputs = torch.zeros(2, 400, len(policy.normalise.mean))
+    inputs[:, 0, 1] = torch.tensor([10.0, -10.0])
+    up, down = policy.memory(inputs, policy.memory.initial_state(2))[0][:, -1]
+    assert ((up - down).abs().max() > 1e-4) == remembers

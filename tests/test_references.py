@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import brentq
 
 import metarl
-from metarl.agents.bandit_index import index_table
+from metarl.agents.baselines.bandit_index import index_table
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,7 @@ from helpers import command, started, train_tiny
 from toys import Guess
 
 import metarl
-from metarl import filming
-from metarl.reporting.statistics import band, bootstrap, interquartile_mean
+from metarl.commands import video
 
 
 def test_report_pools_seeds_and_stands_alone():
@@ -30,36 +29,18 @@ def test_report_pools_seeds_and_stands_alone():
     row = rows["rl2, cell lstm"]
     assert (row["runs"], row["tasks"], row["held_out"]) == ("2", "80", "False")
     assert float(row["return"]) == pytest.approx(np.mean([score["return"] for score in scores]))
-    assert float(row["return_low"]) < float(row["return"]) < float(row["return_high"])
+    over_seeds = 12.706 * abs(scores[0]["return"] - scores[1]["return"]) / 2
+    over_tasks = max(score["return_ci"][1] - score["return"] for score in scores)
+    half = float(row["return_high"]) - float(row["return"])
+    assert over_seeds <= half <= np.hypot(over_seeds, over_tasks) * 1.001
     assert float(row["success"]) == pytest.approx(0.05)
 
     page, images = Path("out/page.html").read_text(), list(Path("out/page-figures").iterdir())
     assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * len(images)
     kinds = {image.stem.split("-")[1] for image in images}
-    assert kinds == {"learning", "adaptation", "classes"}
+    assert kinds == {"learning", "adaptation", "steps", "classes"}
     assert "runs/&lt;b&gt;0" in page and "runs/<b>" not in page
     assert "runs/object was trained on a Python object" in page
-
-
-def test_bootstrap_agrees_with_theory_and_sees_differences_between_seeds():
-    scores = np.random.default_rng(0).normal(size=400)
-    estimate = bootstrap([scores])
-    assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * scores.std() / 20, rel=0.1)
-    apart = bootstrap([scores, scores + 10])
-    assert apart.high - apart.low > 9
-    assert interquartile_mean(np.array([-100, 0, 1, 2, 3, 4, 5, 900])) == 2.5
-
-
-def test_curves_are_averaged_where_all_seeds_have_data():
-    steps, mean, low, high = band(
-        [(np.array([0, 10]), np.array([0, 10])), (np.array([2, 20]), np.array([0, 0]))]
-    )
-    assert (steps.tolist(), mean.tolist(), low.tolist(), high.tolist()) == (
-        [2, 10],
-        [1, 5],
-        [0, 0],
-        [2, 10],
-    )
 
 
 def assert_two_moving_halves(file):
@@ -83,17 +64,17 @@ def test_video(agent, tasks, file):
 @pytest.mark.parametrize("group", ["left", "right"])
 def test_video_films_the_class_that_is_asked_for(group, monkeypatch):
     run = train_tiny("random", "toys:Guess", task_options={"discrete": True})
-    film, filmed = filming._film, []
-    monkeypatch.setattr(filming, "_film", lambda *a: filmed.append(film(*a)) or filmed[-1])
+    film, filmed = video.film, []
+    monkeypatch.setattr(video, "film", lambda *a: filmed.append(film(*a)) or filmed[-1])
     assert command("video", run, "--out", "v.gif", "--group", group)[0] == 0
     assert [take.group for take in filmed] == [group] * 2
     status, _, errors = command("video", run, "--group", "up")
     assert status == 2 and "left, right" in errors
 
 
-@pytest.mark.parametrize("tasks", ["cheetah-dir", "ml1-push"])
-def test_mujoco_video_without_a_display(tasks, monkeypatch):
-    monkeypatch.delenv("DISPLAY", raising=False)
+@pytest.mark.parametrize(("tasks", "display"), [("cheetah-dir", ":417"), ("ml1-push", None)])
+def test_mujoco_video_without_a_usable_display(tasks, display, monkeypatch):
+    monkeypatch.setenv("DISPLAY", display) if display else monkeypatch.delenv("DISPLAY", False)
     with started(
         "video", train_tiny("random", tasks, task_options={"horizon": 4}), "--out", "v.gif"
     ) as child:

@@ -8,10 +8,10 @@ from helpers import TRAINABLE, command, flags, same, started, tensors, tiny, tra
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import metarl
-from metarl import loop, run_dir
-from metarl.history import read_history
-from metarl.reinforcement import RlExperiment
-from metarl.run_dir import RunDir
+from metarl.rl.experiment import RlExperiment
+from metarl.run.history import read_history
+from metarl.run.run_dir import RunDir
+from metarl.training import loop
 
 
 def curves(run):
@@ -125,7 +125,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(monkeypatch):
         fsync(descriptor)
 
     with monkeypatch.context() as patch, pytest.raises(metarl.RunError, match="No space left"):
-        patch.setattr(run_dir.os, "fsync", full)
+        patch.setattr(os, "fsync", full)
         train_tiny("rl2", "toys:Guess", "cut")
     assert 0 < RunDir.open("cut").load("latest").position.steps < 700
     assert_same_run(metarl.resume("cut", device="cpu"), whole)

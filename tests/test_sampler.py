@@ -8,16 +8,18 @@ import torch
 from helpers import make, same, tensors, train_tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from toys import Guess, LeftSucceeds, Logged, Ones, OneSolvable
 
 import metarl
-from metarl.agents import parallel
-from metarl.evaluation import score_tasks
-from metarl.history import read_history
-from metarl.pools import WorkerPool
-from metarl.problem import Problem
-from metarl.reinforcement import grown_horizon
-from metarl.sampler import Sampler
+from metarl.agents.compute import parallel
+from metarl.rl import probe
+from metarl.rl.evaluation import score_tasks
+from metarl.rl.experiment import grown_horizon
+from metarl.run.history import read_history
+from metarl.sampling.pools import WorkerPool
+from metarl.sampling.sampler import Sampler
+from metarl.tasks import problem_of
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +54,12 @@ def test_a_run_depends_on_its_seed_and_not_on_global_generators(name, monkeypatc
 
 
 def test_tasks_really_run_in_training_never_meet_held_out_ones_or_another_seed_s():
+    # Every command also plays a few training tasks, to recognise the distribution.
+    probed = {repr(task["tag"]) for task in Logged().sample(probe.TASKS, "train")}
+
     def run_during(name, action):
         action(Logged(log=str(Path(name).resolve())))
-        return set(Path(name).read_text().split())
+        return set(Path(name).read_text().split()) - probed
 
     seen = []
     for seed in (0, 1):
@@ -121,7 +126,7 @@ def test_scored_episodes_each_start_from_the_adapted_state():
     collect, calls = sampler.collect, []
     sampler.collect = lambda *arguments: calls.append(arguments) or collect(*arguments)
     scores = score_tasks(agent, sampler, sampler.draw_tasks(2), stages=2)
-    memory = calls[-1][2]["memory"].view(2, 3, -1)
+    memory = calls[-1][2]["memory.hidden"].view(2, 3, -1)
     assert memory.any() and (memory == memory[:, :1]).all()
     assert scores.returns.shape == (2, 2)
 
@@ -148,7 +153,7 @@ def test_only_training_episodes_are_cut_and_they_end_whole(agent):
 def test_cut_trials_teach_rl2_what_a_shorter_horizon_would():
     def weights(horizon, cut):
         agent, _ = make("rl2", Guess(horizon=3))
-        agent.problem = Problem.of(Guess(horizon=horizon))
+        agent.problem = problem_of(Guess(horizon=horizon))
         sampler = Sampler(Guess(horizon=horizon))
         sampler.horizon = cut
         agent.train_step(sampler, 0.5)
@@ -168,3 +173,14 @@ def test_training_logs_success_in_each_class():
     row = read_history(train_tiny("rl2", LeftSucceeds(), "flagged", steps=1))[0]
     assert (row["train_success/left"], row["train_success/right"]) == (1, 0)
     assert not any("success" in tag for tag in read_history(train_tiny("rl2", Guess(), steps=1))[0])
+
+
+def test_the_gain_is_paired_by_task_and_the_steps_add_up_to_the_returns():
+    run = train_tiny("rl2", "navigation")
+    result = metarl.evaluate(run, tasks=2500, per_task=True)  # in two batches
+    first, *_, last = np.array(result["per_task"]["return"]).T
+    assert result["gain"] == pytest.approx((last - first).mean())
+    assert result["gain_ci"] == pytest.approx(stats.ttest_rel(last, first).confidence_interval())
+    returns = [stage["return"] for stage in result["curve"]]
+    assert np.sum(result["reward_by_step"], axis=1) == pytest.approx(returns, rel=1e-4)
+    assert metarl.evaluate(run, tasks=2, stages=1)["gain"] is None

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import metarl
-from metarl import registry
+from metarl.run import registry
 
 FAMILIES = [
     pytest.param(name, marks=pytest.mark.exhaustive) if name in ("ml45", "mt50") else name

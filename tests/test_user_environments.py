@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from toys import Guess
 
 import metarl
-from metarl import spaces
+from metarl.core import spaces
+from metarl.run.problem_record import space_from_json, space_to_json
 
 LEAVES = [
     Box(-1, 3, (2, 2), np.float64),
@@ -64,9 +65,11 @@ def test_encoding_equals_gymnasium_s_flatten_and_spaces_survive_storage(space):
     space.seed(0)
     samples = [space.sample() for _ in range(3)]
     expected = [gymnasium.spaces.flatten(space, sample) for sample in samples]
-    np.testing.assert_array_equal(spaces.encode(space, spaces.stack(space, samples)), expected)
-    stored = json.dumps(spaces.to_json(space), allow_nan=False)
-    restored = spaces.from_json(json.loads(stored))
+    np.testing.assert_array_equal(
+        spaces.encode(space, spaces.stack(space, samples), np.ones(3, bool)), expected
+    )
+    stored = json.dumps(space_to_json(space), allow_nan=False)
+    restored = space_from_json(json.loads(stored))
     assert restored == space and gymnasium.spaces.flatten_space(
         restored
     ) == gymnasium.spaces.flatten_space(space)
@@ -197,7 +200,7 @@ class Raises(Wanderer):
     ],
 )
 def test_check_finds_each_mistake_and_only_it(tasks, found, monkeypatch):
-    monkeypatch.setattr("metarl.checker.MAX_STEPS", 100)
+    monkeypatch.setattr("metarl.commands.check.MAX_STEPS", 100)
     (problem,) = metarl.check(tasks)
     assert found in problem
 
@@ -249,7 +252,7 @@ def test_a_class_with_its_own_init_trains_and_evaluates_by_name():
 def test_other_tasks_are_scored_as_given_but_never_taken_for_the_run_s_own():
     run, longer = train_tiny("rl2", "bandit", steps=50), metarl.make_tasks("bandit", pulls=100)
     assert metarl.evaluate(run, tasks=longer, count=100)["return"] == pytest.approx(50, abs=8)
-    assert not (run / "evaluations").exists()
+    assert not metarl.evaluate(run, tasks=longer, count=100)["own_tasks"]
     with pytest.raises(metarl.UsageError, match="not the run's own"):
         metarl.resume(run, steps=1000, tasks=longer)
 

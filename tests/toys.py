@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 import metarl
-from metarl.agents.rl2 import Rl2
+from metarl.agents.memory import Rl2
 from metarl.tasks import balanced
 
 
@@ -158,7 +158,7 @@ class Treacherous(Guess):
 class GoesNan(Rl2):
     def train_step(self, sampler, progress):
         if progress > 0.6:
-            self.critic.layers[0].bias.data.fill_(np.nan)
+            self.critic.network.layers[0].bias.data.fill_(np.nan)
         return super().train_step(sampler, progress)
 
 
@@ -166,5 +166,5 @@ class Forgets(Rl2):
     def train_step(self, sampler, progress):
         metrics = super().train_step(sampler, progress)
         if progress > 0.8:
-            self.policy.actor.layers[-1].weight.data.zero_()
+            self.policy.head.layers[-1].weight.data.zero_()
         return metrics

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from metarl.agent import Metrics
-from metarl.errors import UsageError
+from metarl.core.errors import UsageError
+from metarl.core.learner import Metrics
+from metarl.core.options import Count, Natural, Positive, option
+from metarl.core.problem import Problem
 from metarl.few_shot import Examples, FewShotLearner
-from metarl.options import Count, Natural, Positive, option
-from metarl.problem import Problem
 
-from .. import parallel
-from ..optimisation import AnnealedAdam
+from ..compute import parallel
+from ..maths.adam import AnnealedAdam
 from .networks import EncoderConfig, shifted
 
 
@@ -32,7 +32,7 @@ ConfigT = TypeVar("ConfigT", bound=SupervisedConfig)
 
 
 class Supervised(FewShotLearner[ConfigT]):
-    """Subclasses build their modules, and then call `add_optimiser`."""
+    """Subclasses build their modules, and say what the loss and the outputs are."""
 
     weights_per_task = 0
 
@@ -49,7 +49,7 @@ class Supervised(FewShotLearner[ConfigT]):
     def defaults(cls, problem: Problem) -> dict[str, Any]:
         return {} if problem.discrete else {"hidden": (40, 40), "tasks_per_batch": 100}
 
-    def add_optimiser(self) -> None:
+    def configure_optimisers(self) -> None:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         if not trained:
             raise UsageError("agent.network has no weights to train")
@@ -74,10 +74,11 @@ class Supervised(FewShotLearner[ConfigT]):
 
         self.train()
         pieces, parameters = self.pieces(examples), self.optimiser.parameters
-        loss = torch.stack(
-            parallel.accumulate_gradients(loss_of, pieces, parameters, self.threaded)
-        )
-        return {"loss": loss.sum(), "gradient_norm": self.optimiser.descend(progress)}
+        shares = parallel.accumulate_gradients(loss_of, pieces, parameters, self.threaded)
+        return {
+            "loss": torch.stack(shares).sum(),
+            "gradient_norm": self.optimiser.annealed_step(progress),
+        }
 
     @torch.no_grad()
     def predict(self, examples: Examples, stages: int) -> Tensor:

@@ -10,22 +10,23 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from metarl.errors import UsageError
+from metarl.core.errors import UsageError
+from metarl.core.options import Count, Natural, Positive, option
+from metarl.core.problem import Problem
 from metarl.few_shot import Examples, losses
-from metarl.options import Count, Natural, Positive, option
-from metarl.problem import Problem
 
-from ..inner_loop import Weights, gradient_step
+from ..maths.inner_step import Weights, gradient_step
+from ..networks.users_own import output_size
 from .base import Supervised, SupervisedConfig
 from .functional import TaskNetwork
-from .networks import encoder, output_size, with_head
+from .networks import encoder, with_head
 
 
 @dataclass(frozen=True)
 class FineTuningConfig(SupervisedConfig):
     inner_lr: Positive = option(0.1, "size of a gradient step on a task, α")
-    test_steps: Natural = option(3, "how many are taken in validation and evaluation")
-    test_step_scale: Positive = option(1.0, "scales those that no loss was trained through")
+    test_steps: Natural = option(3, "gradient steps in validation and evaluation")
+    test_step_scale: Positive = option(1.0, "scales test steps that no loss was trained through")
     transductive: bool = option(False, "batch normalisation over the query set, as in the paper")
 
 
@@ -103,7 +104,6 @@ class Maml(FineTuner[MamlConfig]):
         self.steps_trained_through = config.inner_steps
         if config.learn_inner_lr:
             self.log_rate_scales += [torch.zeros_like(w[0]) for w in self.model.weights(1).values()]
-        self.add_optimiser()
 
     def loss(self, examples: Examples) -> Tensor:
         steps, second_order = self.config.inner_steps, not self.config.first_order
@@ -120,10 +120,6 @@ class Reptile(FineTuner[ReptileConfig]):
     """Moves θ towards θ′, tuned on all of a task's examples (Nichol et al. 2018)."""
 
     Config = ReptileConfig
-
-    def __init__(self, config: ReptileConfig, problem: Problem) -> None:
-        super().__init__(config, problem)
-        self.add_optimiser()
 
     def loss(self, examples: Examples) -> Tensor:
         """‖θ − θ′‖² / 2α, whose gradient at a fixed θ′ is Reptile's (θ − θ′) / α."""
@@ -148,7 +144,6 @@ class Pretrained(FineTuner[FineTuningConfig]):
             # Uncentred features would have thousands of classes fight over their common part.
             centre = nn.BatchNorm1d(features, affine=False, track_running_stats=False)
             self.classifier = nn.Sequential(centre, nn.Linear(features, len(problem.groups)))
-        self.add_optimiser()
 
     @property
     def body(self) -> nn.Module:

@@ -4,27 +4,28 @@ An LSTM reads the support set and writes it to memory. Each query then starts fr
 and only reads, so none depends on another.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, pad
 
-from metarl.errors import UsageError
+from metarl.core.errors import UsageError
+from metarl.core.options import Count, Fraction, Width, option
+from metarl.core.problem import Problem
 from metarl.few_shot import Examples, losses
-from metarl.options import Count, Fraction, Width, option
-from metarl.problem import Problem
 
+from ..networks.users_own import output_size
 from .base import Supervised, SupervisedConfig, require_one_stage
-from .networks import encoder, output_size
+from .networks import encoder
 
 
 @dataclass(frozen=True)
 class MannConfig(SupervisedConfig):
     controller: Width = option(200, "width of the LSTM")
     slots: Width = option(128, "rows of the memory")
-    slot_size: Width = option(40, "their width")
+    slot_size: Width = option(40, "width of a row of the memory")
     heads: Count = option(4, "rows read, and written, at each step")
     usage_decay: Fraction = option(0.99, "γ, by which a row's usage fades at each step")
 
@@ -51,6 +52,15 @@ def write(memory: Memory, content: Tensor, gate: Tensor, read: Tensor, decay: fl
     return Memory(kept + written.mT @ content, usage, read)
 
 
+def in_training_order(examples: Examples) -> Examples:
+    """The labels in turn, 0, 1, 2, 0, 1, 2: the controller has only ever read them so."""
+    y = examples.support_y
+    earlier_alike = (y.unsqueeze(2) == y.unsqueeze(1)).tril().sum(2)  # [task, example]
+    order = (earlier_alike * y.shape[1] + y).argsort(1)
+    task = torch.arange(len(y), device=y.device).unsqueeze(1)
+    return replace(examples, support_x=examples.support_x[task, order], support_y=y[task, order])
+
+
 class Mann(Supervised[MannConfig]):
     Config = MannConfig
 
@@ -66,7 +76,6 @@ class Mann(Supervised[MannConfig]):
         self.output = nn.Linear(config.controller + recalled, problem.action_size)
         self.gate = nn.Parameter(torch.full((config.heads, 1), -2.0))  # mostly fresh rows at first
         self.log_sharpness = nn.Parameter(torch.tensor(10.0).log())
-        self.add_optimiser()
 
     def step(
         self, shown: Tensor, recalled: Tensor, state: tuple[Tensor, Tensor], rows: Tensor
@@ -81,6 +90,7 @@ class Mann(Supervised[MannConfig]):
         return state, keys, weights, (weights @ rows).view(*shown.shape[:2], -1)
 
     def answer(self, examples: Examples) -> Tensor:  # [task, query, output]
+        examples = in_training_order(examples) if self.problem.discrete else examples
         config, tasks, y = self.config, len(examples), examples.support_y
         support, query = (
             self.encoder(x.flatten(0, 1)).unflatten(0, x.shape[:2])

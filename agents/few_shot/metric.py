@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, normalize, one_hot
 
-from metarl.errors import UsageError
+from metarl.core.errors import UsageError
+from metarl.core.options import Natural, option
+from metarl.core.problem import Problem
 from metarl.few_shot import Examples, losses
-from metarl.options import Natural, option
-from metarl.problem import Problem
 
+from ..networks.users_own import output_size
 from .base import Supervised, SupervisedConfig, require_one_stage
-from .networks import encoder, output_size
+from .networks import encoder
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,6 @@ class Metric(Supervised[MetricConfig]):
         self.train_ways = config.train_ways
         self.encoder = encoder(config, self.input_shape)
         self.head = self.make_head(output_size(self.encoder, self.input_shape))
-        self.add_optimiser()
 
     def make_head(self, features: int) -> nn.Module:
         return Sharpness(1.0)

@@ -1,17 +1,15 @@
 """The encoder that every few-shot learner starts from, or the user's own network."""
 
-import copy
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from metarl import registry
-from metarl.errors import UsageError
-from metarl.options import Widths, option
+from metarl.core.options import Widths, option
+
+from ..networks.users_own import output_size, users_module
 
 Shape = tuple[int, ...]
 
@@ -20,13 +18,13 @@ Shape = tuple[int, ...]
 class EncoderConfig:
     hidden: Widths = option((64, 64, 64, 64), "widths of the layers; for images, their channels")
     pooling: bool = option(True, "halve images by max-pooling; without it, by strides")
-    network: str = option("", "module:attribute of a torch.nn.Module to use in their place")
+    network: str = option("", "module:attribute of a torch.nn.Module in place of those layers")
 
 
 def encoder(config: EncoderConfig, shape: Shape, batch_norm: bool = False) -> nn.Module:
     """From [example, *shape] to [example, feature]."""
     if config.network:
-        return _users_own(config.network)
+        return users_module("agent.network", config.network)
     layers: list[nn.Module] = []
     if len(shape) != 3:
         for inputs, outputs in pairwise([math.prod(shape), *config.hidden]):
@@ -47,30 +45,6 @@ def encoder(config: EncoderConfig, shape: Shape, batch_norm: bool = False) -> nn
         ]
     network = nn.Sequential(*layers[:-1], nn.Flatten())
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
-
-
-def _users_own(name: str) -> nn.Module:
-    found: Any = registry.find(name, "network", {}, "")
-    try:
-        network = copy.deepcopy(found) if isinstance(found, nn.Module) else found()
-    except TypeError as error:
-        raise UsageError(f"agent.network: {name} cannot be called as it is: {error}") from None
-    if not isinstance(network, nn.Module):
-        raise UsageError(f"agent.network: {name} is not a torch.nn.Module, and does not make one")
-    return network
-
-
-@torch.no_grad()
-def output_size(network: nn.Module, shape: Shape) -> int:
-    """Found by trying it, which also gives lazy layers their weights."""
-    try:
-        output = network.eval()(torch.zeros(2, *shape))
-    except (RuntimeError, ValueError) as error:
-        reason = str(error).splitlines()[0]
-        raise UsageError(f"agent.network cannot take inputs of {list(shape)}: {reason}") from None
-    if not isinstance(output, Tensor) or output.dim() != 2:
-        raise UsageError("agent.network must return one tensor, [example, output]")
-    return output.shape[1]
 
 
 def with_head(network: nn.Module, shape: Shape, outputs: int) -> nn.Sequential:

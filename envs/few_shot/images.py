@@ -13,12 +13,12 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from msgspec import Meta
 from numpy.random import Generator
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
-from metarl.errors import UsageError
+from metarl.core.errors import UsageError
+from metarl.core.options import Count, option
+from metarl.core.spaces import Array
 from metarl.few_shot import Examples, FewShotTasks
-from metarl.options import Count, option
-from metarl.spaces import Array
 from metarl.tasks import Split, Task
 
 Classes = dict[str, list[Any]]  # each one's files, in a folder or an archive
@@ -103,6 +103,8 @@ class ImageClasses(FewShotTasks):
         try:
             with file.open("rb") as stream, Image.open(stream) as image:
                 return self.convert(image)
+        except UsageError as error:
+            raise UsageError(f"{file} {error}") from None
         except Exception as error:  # each format and archive has errors of its own
             raise UsageError(f"{file} is not a readable image ({type(error).__name__})") from None
 
@@ -165,6 +167,13 @@ class Images(ImageClasses):
             SPLIT_FOLDERS[f.name.lower()]: f for f in folders if f.name.lower() in SPLIT_FOLDERS
         }
         splits = {split: _classes(_subfolders(folder)) for split, folder in given.items()}
+        for needed in ("train", "test"):
+            # With enough other folders, one named "train" is just a class, of trains.
+            if any(splits.values()) and len(folders) < 3 * self.ways and not splits.get(needed):
+                raise UsageError(
+                    f"{self.data} has no {needed}/ folder with a subfolder of images for each "
+                    "class; add one, or put the classes' folders directly in it"
+                )
         if not (splits.get("train") and splits.get("test")):
             test, validation, train = self.deal(_classes(folders), [0.2, 0.16])
             return {"train": train, "validation": validation, "test": test}
@@ -176,6 +185,12 @@ class Images(ImageClasses):
         return splits
 
     def convert(self, image: Image.Image) -> Array:
+        signed = 2 in getattr(image, "tag_v2", {}).get(TiffImagePlugin.SAMPLEFORMAT, ())
+        if signed or image.mode in ("F", "I"):
+            raise UsageError(
+                "holds float, signed or 32-bit pixels, which have no agreed white; "
+                "save it with 8 or 16 unsigned bits"
+            )
         image.draft("RGB", (self.size, self.size))  # a JPEG then decodes at a fraction of its size
         image = ImageOps.exif_transpose(image)
         if image.mode.startswith("I;16"):  # Pillow would clip these to white

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from metarl.errors import UsageError
-from metarl.spaces import Array
+from metarl.core.errors import UsageError
+from metarl.core.spaces import Array
 from metarl.tasks import Split
 
 from .images import Classes, ImageClasses, images_under, is_image

@@ -7,10 +7,11 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from metarl.spaces import Array
+from metarl.core import pulse
+from metarl.core.spaces import Array
 from metarl.tasks import BatchEnv, Step, Task
 
-from ..physics import STATE, Part, Rows
+from ..physics import STATE, Part, Rows, quietly
 from .simulator import Simulator, Start, simulator
 
 FRAME = 18  # hand (3), gripper (1), and two objects' position (3) and rotation (4)
@@ -27,6 +28,7 @@ class SawyerBatch(BatchEnv):
             rows = [row for row, task in enumerate(tasks) if task["name"] == name]
             goals = [tuple(tasks[row]["rand_vec"]) for row in rows]
             self.classes.append((np.array(rows), OneClass(name, goals, labels is not None)))
+            pulse.beat()  # setting up 50 classes is slow, but not stuck
         self.count = len(tasks)
 
     def reset(self) -> Array:
@@ -35,6 +37,7 @@ class SawyerBatch(BatchEnv):
             observation[rows] = batch.reset()
         return self._labelled(observation)
 
+    @quietly()
     def step(self, action: Array, active: Array) -> Step:
         observation = np.empty((self.count, OBSERVATION_SIZE))
         outcome = np.empty((self.count, 3))

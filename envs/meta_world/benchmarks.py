@@ -11,8 +11,8 @@ from metaworld import env_dict
 from msgspec import Meta
 from numpy.random import Generator
 
-from metarl.errors import UsageError, unknown
-from metarl.options import option
+from metarl.core.errors import UsageError, unknown
+from metarl.core.options import option
 from metarl.tasks import BatchEnv, Split, Task, TaskDistribution, balanced
 
 from .batch import OBSERVATION_SIZE, SawyerBatch

@@ -14,7 +14,7 @@ import numpy as np
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.utils import reward_utils
 
-from metarl.spaces import Array
+from metarl.core.spaces import Array
 
 
 def tolerance(

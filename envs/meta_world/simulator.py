@@ -11,8 +11,8 @@ import mujoco
 import numpy as np
 from metaworld.types import Task
 
-from metarl.errors import UsageError
-from metarl.spaces import Array
+from metarl.core.errors import UsageError
+from metarl.core.spaces import Array
 
 from ..physics import STATE
 from .lean import lean_environment

@@ -9,10 +9,11 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from ..agent import Learner, Metrics
-from ..errors import UsageError
-from ..options import Count, option
-from ..tasks import BatchEnv, Task, TaskDistribution
+from metarl.core.errors import UsageError
+from metarl.core.learner import Learner, Metrics
+from metarl.core.limits import require_memory
+from metarl.core.options import Count, option
+from metarl.tasks import BatchEnv, Split, Task, TaskDistribution
 
 PARADIGM = "few-shot supervised learning"
 ConfigT = TypeVar("ConfigT")
@@ -76,8 +77,19 @@ class FewShotTasks(TaskDistribution):
     def run_defaults(self) -> dict[str, Any]:
         return {"steps": 100_000, "jobs": 1, "validation_tasks": 500}
 
+    def _task_bytes(self) -> int:
+        """Without drawing one, which may already be too much."""
+        return 300 + 40 * max(self.shots + self.queries, self.horizon)
+
+    def _classes_in(self, tasks: Sequence[Task]) -> set[str] | None:
+        return {name for task in tasks for name in task.get("classes", ())} or None
+
+    def sample(self, count: int, split: Split = "train", seed: int = 0) -> list[Task]:
+        require_memory(count * self._task_bytes(), f"{count} tasks", "tasks.shots or tasks.queries")
+        return super().sample(count, split, seed)
+
     def make_env(self, tasks: Sequence[Task], rng: Generator) -> BatchEnv:
-        raise UsageError(f"{self.name or 'this'} is {PARADIGM}, and has no episodes to play")
+        raise UsageError(f"{self.found_as or 'this'} is {PARADIGM}, and has no episodes to play")
 
 
 class FewShotLearner(Learner[ConfigT]):

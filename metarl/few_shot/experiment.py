@@ -1,5 +1,6 @@
 """Few-shot supervised learning, in the terms of the commands. Its steps are tasks."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,13 +10,21 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from .. import seeding
-from ..config import RunOptions, Setup
-from ..errors import UsageError
-from ..experiment import Experiment, Request, as_floats
-from ..launch import on_device
-from ..summary import mean_interval
-from ..tasks import Task
+from metarl.core import seeding
+from metarl.core.errors import UsageError
+from metarl.core.isolation import isolated
+from metarl.core.statistics import mean_interval
+from metarl.run.config import RunOptions, Setup
+from metarl.tasks import Split, Task
+from metarl.training.experiment import (
+    Experiment,
+    Iteration,
+    Request,
+    Validation,
+    as_floats,
+    place_learner,
+)
+
 from .contracts import FewShotLearner, FewShotTasks, losses
 from .trained import TrainedLearner
 
@@ -36,7 +45,9 @@ class FewShotExperiment(Experiment):
 
     @classmethod
     @contextmanager
-    def open(cls, setup: Setup, ray: str | None, training: bool = False) -> Iterator[Self]:
+    def open(
+        cls, setup: Setup, ray: str | None, training: bool = False, seconds: float = math.inf
+    ) -> Iterator[Self]:
         assert isinstance(setup.agent, FewShotLearner) and isinstance(setup.tasks, FewShotTasks)
         if ray is not None or setup.run.jobs > 1:
             raise UsageError("jobs and ray share out rollouts, and few-shot tasks have none")
@@ -44,45 +55,55 @@ class FewShotExperiment(Experiment):
             raise UsageError("first_horizon cuts episodes short, and few-shot tasks have none")
         if training:
             setup.tasks.prepare()
-        with on_device(setup):
-            yield cls(setup.agent, setup.tasks, setup.run)
+        place_learner(setup)
+        yield cls(setup.agent, setup.tasks, setup.run)
 
     @staticmethod
     def for_use(learner: Any, seed: int) -> TrainedLearner:
         return TrainedLearner(learner)
 
-    def train_step(self, iteration: int, progress: float) -> tuple[int, dict[str, float]]:
+    def train_step(self, iteration: int, progress: float) -> Iteration:
         start, learner, tasks = time.perf_counter(), self.learner, self.training_tasks
         rng = seeding.stream(self.options.seed, "train", iteration, tasks.seed)
-        examples = tasks.examples(tasks.draw_batch(learner.tasks_per_batch, "train", rng))
+        batch = tasks.draw_batch(learner.tasks_per_batch, "train", rng)
+        examples = tasks.examples(batch)
         drawn = time.perf_counter()
-        with seeding.seeded_torch(self.options.seed, "learner", iteration):
-            learned = as_floats(learner.train_step(examples.to(learner.device), progress))
+        learned = as_floats(learner.train_step(examples.to(learner.device), progress))
         end = time.perf_counter()
-        return len(examples), {
+        metrics = {
             **{f"learner/{name}": value for name, value in learned.items()},
             "time/sampling_seconds": drawn - start,
             "time/learning_seconds": end - drawn,
             "time/steps_per_second": len(examples) / (end - start),
         }
+        return Iteration(len(examples), metrics, batch)
 
-    def validate(self) -> tuple[list[float], dict[str, float]]:
+    def validate(self) -> Validation:
         tasks = self.tasks.sample(self.options.validation_tasks, "validation", self.options.seed)
-        _, *stages = self.score(tasks, self.learner.stages).mean(0).tolist()
+        scores = self.score(tasks, self.learner.stages)
+        _, *stages = scores.mean(0).tolist()
         metrics = {f"validation/{self.measure}_after": stages[-1]}
         if len(stages) > 1:
             metrics[f"validation/{self.measure}_before"] = stages[0]
-        return [stages[-1] if self.measure == "accuracy" else -stages[-1]], metrics
+        last = scores[:, -1:].T.numpy()
+        return Validation(last if self.measure == "accuracy" else -last, metrics)
+
+    def default_count(self, split: Split) -> int:
+        return 1000
+
+    def probe(self) -> list[list[float]]:
+        def sums() -> list[float]:
+            with isolated(0, "probe"):
+                examples = self.tasks.examples(self.tasks.sample(4))
+            tensors = (examples.support_x, examples.support_y, examples.query_x, examples.query_y)
+            return [tensor.double().abs().sum().item() for tensor in tensors]
+
+        return [sums(), sums()]
 
     def evaluate(self, request: Request) -> tuple[dict[str, Any], dict[str, Any]]:
-        tasks = self.tasks.sample(request.count or 1000, request.split, request.seed)
-        scores = self.score(tasks, request.stages)
+        scores = self.score(request.tasks, request.stages)
         chance, *stages = (self.figures(column) for column in scores.T)
-        # A folder of classes may have changed since the run was trained.
-        seen = {name for task in tasks for name in task.get("classes", ())}
         result = {
-            "held_out": request.split != "train" and seen.isdisjoint(request.trained_on.groups),
-            "tasks": len(tasks),
             **stages[-1],
             "curve": [{"gradient_steps": steps} | stage for steps, stage in enumerate(stages)],
             "classes": {},

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from numpy.typing import ArrayLike
 
-from ..errors import UsageError
-from ..options import Count, convert
-from ..spaces import Array
+from metarl.core.errors import UsageError
+from metarl.core.options import Count, convert
+from metarl.core.spaces import Array
+
 from .contracts import Examples, FewShotLearner
 
 

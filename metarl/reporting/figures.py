@@ -11,9 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from ..measures import MEASURES
+from metarl.core.text import printable
+
+from . import statistics
 from .groups import Group
-from .statistics import band, bootstrap
+from .measures import MEASURES
+from .statistics import band
 
 STYLE: Any = {
     "axes.spines.top": False,
@@ -32,6 +35,7 @@ def figures(groups: Sequence[Group]) -> Iterator[tuple[str, str, bytes]]:
         for name, caption, draw in (
             ("learning", "{} after adaptation, on validation tasks (faint: training)", _learning),
             ("adaptation", "{} on test tasks, as the agent sees more of each", _adaptation),
+            ("steps", "Mean reward at each step on test tasks, with the stages end to end", _steps),
             ("classes", "{} after adaptation, for each test class", _classes),
             ("fit", "The fit to one test task, before and after adaptation", _fit),
         ):
@@ -52,6 +56,11 @@ def _label(group: Group) -> str:
     return textwrap.fill(group.label.lstrip("_"), 30)
 
 
+def _estimate(group: Group, measure: str, stage: int = -1) -> statistics.Estimate | None:
+    statistic = statistics.fraction if measure == "success" else statistics.mean
+    return group.estimate(statistic, measure, stage)
+
+
 def _learning(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
     drawn = False
     for index, group in enumerate(groups):
@@ -67,9 +76,8 @@ def _learning(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
             axes.plot(steps, mean, color=colour, linewidth=2, label=_label(group))
             axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
             drawn = True
-        elif not training and group.label != "random" and (scores := group.scores(measure)):
-            level = np.nanmean(np.concatenate(scores)[:, -1])
-            axes.axhline(level, color=colour, linestyle="--", label=f"{_label(group)} (test)")
+        elif not training and group.label != "random" and (level := _estimate(group, measure)):
+            axes.axhline(level[0], color=colour, linestyle="--", label=f"{_label(group)} (test)")
     axes.set_xlabel(MEASURES[measure].steps)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _finish(axes, groups, measure)
@@ -79,10 +87,10 @@ def _learning(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
 def _adaptation(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
     drawn = False
     for index, group in enumerate(groups):
-        if scores := group.scores(measure):
+        if group.scores(measure):
             seen = [stage[MEASURES[measure].seen] for stage in group.evaluations[0]["curve"]]
             mean, low, high = np.array(
-                [bootstrap([run[:, stage] for run in scores]) for stage in range(len(seen))]
+                [_estimate(group, measure, stage) or [np.nan] * 3 for stage in range(len(seen))]
             ).T
             axes.plot(seen, mean, "o-", color=f"C{index}", label=_label(group))
             axes.vlines(seen, low, high, color=f"C{index}")
@@ -90,6 +98,24 @@ def _adaptation(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
     axes.set_xlabel(f"{MEASURES[measure].unit} on the task")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _finish(axes, groups, measure)
+    return drawn
+
+
+def _steps(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
+    """This shows adaptation within an episode, which a score for each stage hides."""
+    drawn = False
+    for index, group in enumerate(groups if measure == "return" else ()):
+        results = group.evaluations
+        if results and all("reward_by_step" in r and not r["diverged_episodes"] for r in results):
+            rewards = np.mean([result["reward_by_step"] for result in results], axis=0)
+            axes.plot(
+                1 + np.arange(rewards.size), rewards.ravel(), f"C{index}", label=_label(group)
+            )
+            for stage in range(1, len(rewards)):
+                axes.axvline(stage * rewards.shape[1] + 0.5, color="grey", linewidth=0.8)
+            drawn = True
+    axes.set(xlabel="step on the task (grey lines: a new stage)", ylabel="reward")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return drawn
 
 
@@ -101,10 +127,15 @@ def _classes(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
     for index, group in enumerate(groups):
         for row, name in enumerate(names):
             classes = [result["classes"].get(name, {}) for result in group.evaluations]
-            if values := [found[measure] for found in classes if found.get(measure) is not None]:
+            values = [found.get(measure) for found in classes if found]
+            if values and None not in values:
                 place, label = row - 0.4 + (index + 0.5) * height, None if row else _label(group)
                 axes.barh(place, np.mean(values), height, color=f"C{index}", label=label)
-    axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    axes.set(
+        yticks=range(len(names)),
+        yticklabels=list(map(printable, names)),
+        ylim=(len(names) - 0.5, -0.5),
+    )
     axes.set_xlabel(measure)
     if MEASURES[measure].fraction:
         axes.set_xlim(0, 1)

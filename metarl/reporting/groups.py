@@ -1,31 +1,54 @@
-"""Runs, gathered into groups that differ only in their seeds."""
+"""Runs in groups that differ only in their seeds, in a section for each task distribution."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ..config import AN_OBJECT, merge
-from ..history import Row, read_history
-from ..results import evaluate
-from ..run_dir import PathLike, RunDir
-from ..spaces import Array
+from metarl.core.spaces import Array
+from metarl.core.text import printable
+from metarl.run.config import identity_in, merge
+from metarl.run.history import Row, read_history
+from metarl.run.run_dir import RunDir
+from metarl.run.stored import identity_of
+from metarl.tasks.identity import Fingerprint, Identity
+
+from .statistics import Estimate
 
 INCIDENTAL = {"seed", "workers", "device", "jobs", "validations", "validation_tasks"}
+Result = dict[str, Any]  # of `metarl eval`, with per-task scores
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
     path: Path
     config: dict[str, Any]
+    trained_on: Identity
     history: list[Row]
-    evaluation: dict[str, Any] | None  # on the test split, with per-task scores
+    steps: int  # at its default checkpoint
+    evaluation: Result | None  # on its own tasks
+    elsewhere: list[Result]  # on others, or on those that cannot be told from its own
 
-    def settings(self, table: str) -> dict[str, Any]:
-        if table == "tasks":
-            return dict(self.config["tasks"])
+    @classmethod
+    def read(cls, run: RunDir) -> Self:
+        """With the standard test evaluations of its default checkpoint, the largest first."""
+        steps = run.load(None).position.steps
+        wanted = {"split": "test", "deterministic": False, "train_steps": steps}
+        standard = [
+            result
+            for result in sorted(run.evaluations(), key=lambda result: -result["tasks"])
+            if wanted.items() <= result.items()
+            and len(result["curve"]) == result["training_stages"]
+        ]
+        own = next((result for result in standard if result["own_tasks"]), None)
+        elsewhere = [result for result in standard if not result["own_tasks"]]
+        config, history = merge([run.config()]), read_history(run.path)
+        return cls(run.path, config, identity_of(run), history, steps, own, elsewhere)
+
+    @property
+    def settings(self) -> dict[str, Any]:
         budget = {k: v for k, v in self.config.items() if k not in {"agent", "tasks", *INCIDENTAL}}
         return {k: v for k, v in (self.config["agent"] | budget).items() if v is not None}
 
@@ -36,13 +59,25 @@ class Group:
     runs: list[Run] = field(default_factory=list)
 
     @property
-    def evaluations(self) -> list[dict[str, Any]]:
+    def evaluations(self) -> list[Result]:
         return [run.evaluation for run in self.runs if run.evaluation]
 
     def scores(self, measure: str) -> list[Array]:
         """Each run's [task, stage] scores, or nothing if the tasks have no such measure."""
-        measured = [result for result in self.evaluations if result.get(measure) is not None]
-        return [np.array(result["per_task"][measure], float) for result in measured]
+        if not any(result.get(measure) is not None for result in self.evaluations):
+            return []
+        return [np.array(result["per_task"][measure], float) for result in self.evaluations]
+
+    def estimate(
+        self, statistic: Callable[[list[Array], bool], Estimate], measure: str, stage: int = -1
+    ) -> Estimate | None:
+        """None if any run lacks the score, as after a divergence: the others would flatter."""
+        scores = [run[:, stage] for run in self.scores(measure)]
+        if measure == "success":  # a run that never succeeds may never have seen the flag
+            scores = list(map(np.nan_to_num, scores))
+        if not scores or any(np.isnan(run).any() for run in scores):
+            return None
+        return statistic(scores, len({(r["seed"], r["tasks"]) for r in self.evaluations}) == 1)
 
     def curves(self, tag: str) -> list[tuple[Array, Array]]:
         logged = (
@@ -51,42 +86,104 @@ class Group:
         return [(np.array(points)[:, 0], np.array(points)[:, 1]) for points in logged if points]
 
 
-def gather(paths: Iterable[PathLike]) -> dict[str, list[Group]]:
-    """For each task distribution, its groups."""
-    directories = {run.path.resolve(): run for path in paths for run in _find(Path(path))}
-    runs = [
-        Run(run.path, merge([run.config()]), read_history(run.path), _evaluation(run))
-        for run in directories.values()
-    ]
-    return {section.label: _group(section.runs, "agent") for section in _group(runs, "tasks")}
+@dataclass
+class Section:
+    identities: list[Identity]  # all of them the same tasks
+    title: str = ""
+    groups: list[Group] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def group(self, label: str) -> Group:
+        label = printable(label)
+        if not any(group.label == label for group in self.groups):
+            self.groups.append(Group(label))
+        return next(group for group in self.groups if group.label == label)
 
 
-def _find(path: Path) -> Iterator[RunDir]:
-    for directory in sorted(file.parent for file in path.rglob("run.json")) or [path]:
-        yield RunDir.open(directory)
+def gather(runs: Sequence[Run]) -> list[Section]:
+    sections: list[Section] = []
+    homes = [_section_for(run.trained_on, sections) for run in runs]
+    _give_titles(sections)
+    for section in sections:
+        _group_seeds(
+            [run for run, home in zip(runs, homes, strict=True) if home is section], section
+        )
+        _note_lookalikes(section, sections)
+    for home, group in [(section, group) for section in sections for group in section.groups]:
+        for run in group.runs:
+            for result in run.elsewhere:
+                _place_elsewhere(replace(run, history=[], evaluation=result), group, home, sections)
+    _give_titles(sections)
+    return sections
 
 
-def _group(runs: Sequence[Run], table: str) -> list[Group]:
-    """Labelled by name, and by the settings in which groups of one name differ."""
-    groups: dict[str, Group] = {}
-    everyone = [run.settings(table) for run in runs]
-    for run, ours in zip(runs, everyone, strict=True):
-        namesakes = [other for other in everyone if other["name"] == ours["name"]]
-        differing = [k for k, v in ours.items() if any(other.get(k) != v for other in namesakes)]
-        label = ", ".join([ours["name"], *(f"{key} {ours[key]}" for key in differing)])
-        groups.setdefault(label, Group(label)).runs.append(run)
-    return list(groups.values())
+def _section_for(identity: Identity, sections: list[Section]) -> Section:
+    for section in sections:
+        if all(identity.compare(other).same for other in section.identities):
+            section.identities.append(identity)
+            return section
+    sections.append(Section([identity]))
+    return sections[-1]
 
 
-def _evaluation(run: RunDir) -> dict[str, Any] | None:
-    """The largest standard test evaluation of the best checkpoint, made now if there is none."""
-    wanted = {"split": "test", "checkpoint": "best", "deterministic": False}
-    wanted["train_steps"] = run.load("best").position.steps
-    stored = [
-        result
-        for result in run.evaluations()
-        if wanted.items() <= result.items() and len(result["curve"]) == result["training_stages"]
-    ]
-    if stored:
-        return max(stored, key=lambda result: result["tasks"])
-    return None if run.config()["tasks"]["name"] == AN_OBJECT else evaluate(run.path, per_task=True)
+def _give_titles(sections: list[Section]) -> None:
+    everyone = [{"name": s.identities[0].label, **s.identities[0].options} for s in sections]
+    for section, settings in zip(sections, everyone, strict=True):
+        if not section.title:
+            title = printable(_label(settings, everyone))
+            taken = sum(other.title.partition(" #")[0] == title for other in sections)
+            section.title = f"{title} #{taken + 1}" if taken else title
+
+
+def _label(ours: dict[str, Any], everyone: Iterable[dict[str, Any]]) -> str:
+    """Its name, and the settings in which those of that name differ."""
+    namesakes = [other for other in everyone if other["name"] == ours["name"]]
+    differing = [k for k, v in ours.items() if any(other.get(k) != v for other in namesakes)]
+    return ", ".join([ours["name"], *(f"{key} {ours[key]}" for key in differing)])
+
+
+def _group_seeds(runs: list[Run], section: Section) -> None:
+    everyone = [run.settings for run in runs]
+    for run in runs:
+        section.group(_label(run.settings, everyone)).runs.append(run)
+    for group in section.groups:
+        # A copy or a repeat is no new evidence. The furthest trained and best scored one counts.
+        by_seed: dict[int, Run] = {}
+        for run in sorted(
+            group.runs, key=lambda r: (-r.steps, -(r.evaluation or {}).get("tasks", 0))
+        ):
+            if (kept := by_seed.setdefault(run.config.get("seed", 0), run)) is not run:
+                section.notes.append(f"{run.path} is left out: it has the seed of {kept.path}.")
+        group.runs = [by_seed[seed] for seed in sorted(by_seed)]
+        section.notes += [
+            f"{run.path} was trained on a Python object, and has no test scores until "
+            "metarl.evaluate(run, tasks=...) stores them."
+            for run in group.runs
+            if not (run.evaluation or run.elsewhere or run.trained_on.found_as)
+        ]
+
+
+def _note_lookalikes(section: Section, sections: list[Section]) -> None:
+    for other in sections:
+        same, reason = section.identities[0].compare(other.identities[0])
+        if same is None and other is not section:
+            section.notes.append(
+                f"These tasks cannot be told apart from {other.title}, so their runs are not "
+                f"pooled: {reason}."
+            )
+
+
+def _place_elsewhere(run: Run, group: Group, home: Section, sections: list[Section]) -> None:
+    assert run.evaluation
+    stored = run.evaluation["fingerprint"]
+    identity = identity_in(run.evaluation["distribution"], stored and Fingerprint(**stored))
+    if run.evaluation["own_tasks"] is None:
+        target = home.group(f"{group.label}, on unconfirmed tasks {identity.key}")
+        reason = run.trained_on.compare(identity).reason
+        home.notes.append(
+            f"Tasks {identity.key} cannot be told apart from {run.path}'s own: {reason}."
+        )
+    else:
+        target = _section_for(identity, sections).group(f"{group.label}, trained on {home.title}")
+    if all(other.path != run.path for other in target.runs):
+        target.runs.append(run)

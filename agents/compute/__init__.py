@@ -1,0 +1,1 @@
+"""All that exists only for speed: threads, kernels and the shape of batches."""

@@ -1,0 +1,1 @@
+"""Pure functions, each with its equation. Returns and advantages are in `agents.returns`."""

@@ -1,0 +1,133 @@
+"""RL²'s policy: encoder → memory → head."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from metarl.core.episodes import State
+from metarl.core.errors import UsageError
+from metarl.core.options import Natural, Positive, Width, Widths, option
+from metarl.core.policy import Policy
+from metarl.core.problem import Problem
+
+from ..maths.distributions import Distribution, from_output
+from ..networks import Gru, Lstm, Memory, Mlp, Normaliser
+from ..networks.memories import Attention, Beside, RunningMax, checked_output_size
+from ..networks.mlp import Activation, activate_
+from ..networks.users_own import output_size, users_module, without_noise
+from .inputs import InputConfig, input_vector, next_outcome, no_outcome
+
+Cell = Literal["lstm", "gru", "max", "lstm+max", "attention"]
+
+
+@dataclass(frozen=True)
+class PolicyConfig(InputConfig):
+    encoder: Widths = option((), "widths of layers before the memory")
+    encoder_module: str = option("", "module:attribute of your own encoder")
+    cell: Cell = option("lstm", "the kind of memory: lstm, gru, max, lstm+max or attention")
+    memory_module: str = option("", "module:attribute of your own memory")
+    memory: Width = option(64, "width of the memory")
+    memory_steps: Natural = option(
+        0, "a cell's longest time scale at first, or how far back attention looks"
+    )
+    hidden: Widths = option((64, 64), "widths of the head's and the critic's hidden layers")
+    activation: Activation = option("tanh", "tanh or relu, between those layers")
+    action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
+
+
+class MlpEncoder(Mlp):
+    def forward(self, x: Tensor) -> Tensor:
+        return activate_(super().forward(x).clone())
+
+
+class RecurrentPolicy(Policy):
+    """Its state is the last step's outcome, and the memory's tensors as "memory.NAME"."""
+
+    def __init__(self, config: PolicyConfig, problem: Problem, trial_steps: int) -> None:
+        super().__init__()
+        self.config = config
+        blank = torch.zeros(1, problem.observation_size)
+        self.no_outcome = no_outcome(1, config, problem)
+        inputs = input_vector(blank, self.no_outcome, config).shape[1]
+
+        self.normalise = Normaliser(inputs)
+        self.encoder, encoded = _encoder(config, inputs)
+        self.memory, self.memory_size = _memory(config, encoded, trial_steps)
+        self.memory_keys = {f"memory.{name}": name for name in self.memory.initial_state(1)}
+        self.feature_size = self.memory_size + (encoded if config.encoder_module else inputs)
+        sizes = [self.feature_size, *config.hidden, problem.action_size]
+        self.head = Mlp(sizes, output_gain=0.01, activation=config.activation)
+        self.log_std = None if problem.discrete else nn.Parameter(torch.zeros(problem.action_size))
+
+    def initial_state(self, tasks: int) -> State:
+        memory = self.memory.initial_state(tasks)
+        outcome = {name: blank.repeat(tasks, 1) for name, blank in self.no_outcome.items()}
+        return outcome | {key: memory[name] for key, name in self.memory_keys.items()}
+
+    def forward(self, inputs: Tensor, memory: State) -> tuple[Tensor, State]:
+        """From normalised [row, time, input] to [row, time, feature], and the memory after that."""
+        encoded = inputs
+        if self.encoder is not None:
+            encoded = self.encoder(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
+        outputs, memory = self.memory(encoded, memory)
+        return self._features(outputs, inputs, encoded), memory
+
+    def distribution(self, features: Tensor) -> Distribution:
+        return from_output(self.head(features), self.log_std, self.config.action_scale)
+
+    def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:
+        inputs = self.normalise(input_vector(observation[:, 0], state, self.config))
+        encoded = inputs if self.encoder is None else self.encoder(inputs)
+        memory = {name: state[key] for key, name in self.memory_keys.items()}
+        output, memory = self.memory.step(encoded, memory)
+        action = self.distribution(self._features(output, inputs, encoded)).sample(rng)
+
+        state = state | {key: memory[name] for key, name in self.memory_keys.items()}
+        if self.config.needs_last_observation:
+            state["observation"] = observation[:, 0].clone()
+        return action.unsqueeze(1), state
+
+    def observe(self, state: State, action: Tensor, reward: Tensor, ended: Tensor) -> State:
+        return state | next_outcome(state, action[:, 0], reward, ended, self.config.reward_unit)
+
+    def _features(self, remembered: Tensor, inputs: Tensor, encoded: Tensor) -> Tensor:
+        """The head also sees the present step, so memory need not carry the body's state."""
+        return torch.cat([remembered, encoded if self.config.encoder_module else inputs], dim=-1)
+
+
+def _encoder(config: PolicyConfig, inputs: int) -> tuple[nn.Module | None, int]:
+    """The module, and the size of its output."""
+    if not config.encoder_module:
+        sizes = [inputs, *config.encoder]
+        return MlpEncoder(sizes) if config.encoder else None, sizes[-1]
+    if config.encoder:
+        raise UsageError("agent.encoder_module takes the place of agent.encoder; give only one")
+    encoder = users_module("agent.encoder_module", config.encoder_module, inputs)
+    size = output_size(encoder, (inputs,), "agent.encoder_module")
+    without_noise(encoder)
+    return encoder, size
+
+
+def _memory(config: PolicyConfig, inputs: int, trial_steps: int) -> tuple[Memory, int]:
+    """The module, and the size of its output. A user's ignores `cell` and `memory_steps`."""
+    width, steps = config.memory, config.memory_steps
+    if not config.memory_module:
+        match config.cell:
+            case "lstm":
+                return Lstm(inputs, width, steps), width
+            case "gru":
+                return Gru(inputs, width, steps), width
+            case "max":
+                return RunningMax(inputs, width), width
+            case "lstm+max":
+                return Beside(Lstm(inputs, width, steps), RunningMax(inputs, width)), 2 * width
+            case "attention":
+                return Attention(inputs, width, context=steps or trial_steps), width
+    memory = users_module("agent.memory_module", config.memory_module, inputs, width)
+    without_noise(memory)
+    size = checked_output_size(memory, inputs, f"agent.memory_module: {config.memory_module}")
+    assert isinstance(memory, Memory)
+    return memory, size

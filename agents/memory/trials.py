@@ -1,0 +1,58 @@
+"""Trials as batches, whole and cut into chunks for truncated backpropagation through time."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+from metarl.core.episodes import State
+
+from ..compute.batches import Batch
+
+
+@dataclass(frozen=True)
+class Trials(Batch):
+    """Each task's episodes end to end."""
+
+    inputs: Tensor  # [trial, time, input], not yet normalised
+    action: Tensor  # [trial, time, action]
+    reward: Tensor  # [trial, time]
+    mask: Tensor  # [trial, time]
+    classes: Tensor  # [trial, class]
+    task: Tensor | None  # [trial, feature], if the agent `uses_task`
+
+
+@dataclass(frozen=True)
+class Steps(Batch):
+    """What the policy and the critic read, for rows that are whole trials or chunks of them."""
+
+    inputs: Tensor  # [row, time, input], normalised
+    action: Tensor  # [row, time, action]
+    reward: Tensor  # [row, time]
+    mask: Tensor  # [row, time]
+    elapsed: Tensor  # [row, time, 1], as a share of the longest trial
+    remaining: Tensor  # [row, time], the discounted steps left, as a share of those at the start
+    task: Tensor | None  # [row, time, feature], normalised
+
+
+@dataclass(frozen=True)
+class Chunks(Steps):
+    """Stretches of trials, with all that is needed to learn from each by itself."""
+
+    memory: State  # [row, ...], at the chunk's start
+    log_prob: Tensor  # [row, time], under the policy that acted
+    advantage: Tensor  # [row, time]
+    value_target: Tensor  # [row, time]
+
+
+def chunk_length(trial_steps: int, at_most: int) -> int:
+    """So that a trial's chunks are nearly equal."""
+    return math.ceil(trial_steps / math.ceil(trial_steps / at_most))
+
+
+def cut(tensor: Tensor, length: int) -> Tensor:
+    """From [trial, time, ...] to [trial, chunk, length, ...], padded with zeros."""
+    if missing := -tensor.shape[1] % length:
+        tensor = pad(tensor, (0, 0) * (tensor.dim() - 2) + (0, missing))
+    return tensor.reshape(len(tensor), -1, length, *tensor.shape[2:])

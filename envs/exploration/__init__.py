@@ -1,0 +1,1 @@
+"""Families whose rewards must be searched for, and then remembered."""

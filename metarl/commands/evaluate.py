@@ -1,0 +1,108 @@
+"""`metarl eval`."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from metarl.core.errors import RunError, exit_is_failure
+from metarl.core.isolation import isolated
+from metarl.core.options import Natural, Stages, convert
+from metarl.run import registry, sizes, trained_tasks
+from metarl.run.config import Setup, TaskCount, identity_in
+from metarl.run.files import PathLike, as_json
+from metarl.run.run_dir import RunDir, Which
+from metarl.run.stored import identity_of, stored_setup
+from metarl.tasks import Split, Task, TaskDistribution
+from metarl.training.experiment import Request
+from metarl.training.signals import stoppable
+
+from .paradigms import experiment_class
+
+log = logging.getLogger("metarl")
+
+
+@exit_is_failure()
+def evaluate(
+    run: PathLike,
+    *,
+    split: Split = "test",
+    tasks: int | TaskDistribution | None = None,
+    count: int | None = None,
+    stages: int | None = None,
+    seed: int = 0,
+    checkpoint: Which | None = None,
+    deterministic: bool = False,
+    per_task: bool = False,
+    workers: int | None = None,
+    device: str | None = None,
+    ray: str | None = None,
+) -> dict[str, Any]:
+    """Score a run, and return the object that `metarl eval --json` prints.
+
+    `tasks` is how many to score or, for a run trained on an object, that object. In that case
+    `count` is how many. `per_task` adds each task's scores.
+    """
+    if not isinstance(tasks, TaskDistribution | None):
+        tasks, count = None, tasks
+    count = convert("tasks", count, TaskCount | None)
+    stages = convert("stages", stages, Stages | None)
+    split, seed = convert("split", split, Split), convert("seed", seed, Natural)
+    directory = RunDir.open(run)
+    checkpoint = checkpoint or directory.default_checkpoint()
+    weights = directory.load(checkpoint)
+    setup = stored_setup(directory, tasks, workers=workers, device=device)
+    weights.restore(setup.agent)
+    stages = stages or setup.agent.stages
+    with stoppable(), experiment_class(setup.tasks.paradigm).open(setup, ray) as experiment:
+        count = count or experiment.default_count(split)
+        sizes.limit_scoring(setup.tasks, count, stages, "tasks or stages")
+        drawn, fingerprint = setup.tasks.sample(count, split, seed), experiment.fingerprint()
+        with isolated(seed, "evaluation"):
+            scores, details = experiment.evaluate(Request(drawn, stages, seed, deterministic))
+
+    distribution, own = setup.to_layer()["tasks"], identity_of(directory, None if tasks else setup)
+    scored = identity_in(distribution, fingerprint)
+    own_tasks, reason = own.compare(scored)
+    if own_tasks is None:
+        log.warning(f"These tasks cannot be told apart from the run's own: {reason}.")
+    on_training_split = split == "train" and own_tasks is not False
+    result = {
+        "agent": setup.agent_name,
+        "run_seed": setup.run.seed,
+        "distribution": distribution,
+        "trained_on": own.label,
+        "scored_on": scored.label,
+        "own_tasks": own_tasks,
+        "split": split,
+        "seed": seed,
+        "checkpoint": checkpoint,
+        "train_steps": weights.position.steps,
+        "training_stages": setup.agent.stages,
+        "deterministic": deterministic,
+        "held_out": not on_training_split and _held_out(directory, setup, drawn, own_tasks),
+        "tasks": count,
+        **scores,
+    }
+    full: dict[str, Any] = as_json(result | details)
+    try:
+        directory.save_evaluation(full | {"fingerprint": fingerprint and vars(fingerprint)})
+    except RunError as error:
+        log.warning(f"The scores were not saved: {error}")
+    return full if per_task else {key: full[key] for key in result}
+
+
+def _held_out(
+    run: RunDir, setup: Setup, tasks: Sequence[Task], own_tasks: bool | None
+) -> bool | None:
+    """Whether none of the tasks was trained on, or None if that cannot be known."""
+    if (classes := setup.tasks._classes_in(tasks)) is not None:
+        # A folder of classes may have changed since the run was trained.
+        return classes.isdisjoint(run.problem().groups)
+    if run.trained_tasks_file.exists():
+        return trained_tasks.are_held_out(tasks, trained_tasks.read(run.trained_tasks_file))
+    own = identity_of(run)
+    if not (own.built_in or (own_tasks and not own.fingerprint)):
+        return None
+    trained_on = setup.tasks if own_tasks else registry.make_tasks(own.found_as, **own.options)
+    pool = trained_tasks.training_pool(trained_on)
+    return trained_tasks.are_held_out(tasks[: trained_tasks.POOL_DRAWS], pool)

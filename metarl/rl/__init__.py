@@ -1,0 +1,1 @@
+"""Reinforcement learning: the agent contract, and how agents are trained and scored."""

@@ -1,0 +1,1 @@
+"""A run's settings, and what it keeps on disk."""

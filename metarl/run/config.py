@@ -1,0 +1,179 @@
+"""A run's settings: defaults, then presets, then a file, then the caller, each over the last."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta
+
+from metarl.core import spaces
+from metarl.core.errors import UsageError
+from metarl.core.hardware import DeviceName
+from metarl.core.isolation import isolated
+from metarl.core.learner import Learner, require_current_optimisers
+from metarl.core.options import Count, Natural, Positive, build, option, option_values
+from metarl.core.problem import Problem
+from metarl.tasks import TaskDistribution, problem_of
+from metarl.tasks.identity import Fingerprint, Identity, is_built_in
+
+from . import presets, registry, sizes
+from .files import as_json
+
+Layer = Mapping[str, Any]  # shaped as config.toml is: run options, and [agent] and [tasks] tables
+LearnerT = TypeVar("LearnerT", bound=Learner[Any])
+
+AN_OBJECT = "(an object)"  # stands for the name of a distribution that has none
+TaskCount = Annotated[int, Meta(ge=1, le=10_000_000)]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = option(
+        0, "seeds the weights, the task draws and all noise"
+    )
+    steps: Count | None = option(
+        None, "budget in environment steps, with inner-loop episodes and without validation"
+    )
+    minutes: Positive | None = option(
+        None, "budget in minutes of training and validation, after start-up"
+    )
+    first_horizon: Count | None = option(
+        None, "cut training episodes to this many steps at first; they grow whole by the end"
+    )
+    jobs: Annotated[int, Meta(ge=1, le=4096)] = option(2, "pieces that each batch is cut into")
+    workers: Annotated[int, Meta(ge=0, le=1024)] | None = option(
+        None, "rollout processes; 0 plays in this one"
+    )
+    device: DeviceName = option(
+        "auto", "where the learner runs: cpu, cuda, or a GPU if there is one"
+    )
+    validations: Natural = option(10, "how often over the budget to validate; 0 is never")
+    validation_tasks: TaskCount = option(40, "tasks in each validation")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that a run is built from, checked."""
+
+    run: RunOptions
+    agent_name: str
+    agent: Learner[Any]
+    tasks: TaskDistribution
+
+    def to_layer(self) -> dict[str, Any]:
+        """The complete config.toml."""
+        task_options = option_values(self.tasks) if self.tasks.found_as else {}
+        task_options.pop("name", None)  # the user's label, which the fingerprint holds
+        return _stated(option_values(self.run)) | {
+            "agent": {"name": self.agent_name} | _storable(option_values(self.agent.config)),
+            "tasks": {"name": self.tasks.found_as or AN_OBJECT} | _storable(task_options),
+        }
+
+
+def _stated(values: Layer) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _storable(values: Layer) -> dict[str, Any]:
+    """Options of other types cannot be set from a file, so they stay with their code."""
+    plain = (str, int, float, list, tuple, dict)
+    return {key: value for key, value in values.items() if isinstance(value, plain)}
+
+
+def identity_in(table: Layer, fingerprint: Fingerprint | None) -> Identity:
+    """From a [tasks] table."""
+    options = as_json(table)
+    name = options.pop("name", AN_OBJECT)
+    return Identity("" if name == AN_OBJECT else name, options, fingerprint)
+
+
+def merge(layers: Iterable[Layer]) -> dict[str, Any]:
+    merged: dict[str, Any] = {"agent": {}, "tasks": {}}
+    for layer in map(_stated, layers):
+        if layer.keys() & {"steps", "minutes"}:  # either replaces the whole budget
+            merged |= {"steps": None, "minutes": None}
+        for key, value in layer.items():
+            if key not in ("agent", "tasks"):
+                merged[key.replace("-", "_")] = value
+            elif isinstance(value, Mapping):
+                merged[key] |= {name.replace("-", "_"): item for name, item in value.items()}
+            elif isinstance(value, str):
+                merged[key] |= {"name": value}
+            else:
+                raise UsageError(f"{key} cannot be {value!r}: expected a name or a [{key}] table")
+    return merged
+
+
+def resolve(
+    layers: Iterable[Layer],
+    tasks: TaskDistribution | None = None,
+    trained_on: Problem | None = None,
+    use_presets: bool = True,
+) -> Setup:
+    """Check the settings and build what they describe. `tasks` stands in for their name.
+
+    A stored run gives what it was `trained_on`. Its settings are complete, so today's presets and
+    defaults have no say in them.
+    """
+    given = merge(layers)
+    agent_name, tasks_name = given["agent"].pop("name", None), given["tasks"].pop("name", None)
+    task_options = given.pop("tasks")
+    if not isinstance(agent_name, str) or not (tasks or isinstance(tasks_name, str)):
+        raise UsageError("name an agent and tasks, as in: metarl train rl2 bandit")
+    agent_class = registry.agent_class(agent_name)
+    if isinstance(tasks, TaskDistribution):
+        tasks = tasks.with_options(task_options)
+    elif tasks is not None:
+        raise UsageError(f"tasks must be a name, a metarl.GymTasks or the like, not {tasks!r}")
+    elif tasks_name == AN_OBJECT:
+        raise UsageError(
+            "this run was trained on a Python object, so use it from Python and pass tasks=..., "
+            "as in metarl.evaluate(run, tasks=my_tasks)"
+        )
+    else:
+        tasks = registry.make_tasks(tasks_name, **task_options)
+
+    if agent_class.paradigm != tasks.paradigm:
+        raise UsageError(
+            f"{agent_name} is for {agent_class.paradigm}, but {tasks.found_as or 'this'} is "
+            f"{tasks.paradigm}; `metarl list` shows the agents for each"
+        )
+    problem = problem_of(tasks)
+    beneath: list[Layer] = []
+    if trained_on:
+        problem = _as_the_agent_knows_it(problem, trained_on)
+    elif use_presets:
+        beneath = [tasks.run_defaults(), {"agent": agent_class.defaults(problem)}]
+        if is_built_in(tasks.found_as):
+            beneath += presets.layers_for(agent_name, tasks.found_as, option_values(tasks))
+    settings = merge([*beneath, given])
+    del settings["tasks"]
+    agent_options = settings.pop("agent")
+    run = build(RunOptions, settings)
+    agent = build_agent(agent_class, agent_options, problem, run.seed)
+    sizes.limit_batch(agent)
+    return Setup(run, agent_name, agent, tasks)
+
+
+def build_agent(cls: type[LearnerT], options: Layer, problem: Problem, seed: int) -> LearnerT:
+    config = build(cls.Config, options, "agent.")
+    with isolated(seed, "weights"), sizes.limited_weights():
+        agent = cls(config, problem)
+        agent.configure_optimisers()
+    require_current_optimisers(agent)
+    return agent
+
+
+def _as_the_agent_knows_it(now: Problem, then: Problem) -> Problem:
+    """Its inputs keep the order of training, whatever order these tasks list their keys in."""
+    if spaces.layout(then.observation_space) != spaces.layout(now.observation_space):
+        raise UsageError(
+            f"the run's observation_space was {then.observation_space}, but these tasks have "
+            f"{now.observation_space}"
+        )
+    if not spaces.same_actions(then.action_space, now.action_space):
+        raise UsageError(
+            f"the run's action_space was {then.action_space}, but these tasks have "
+            f"{now.action_space}"
+        )
+    return replace(then, action_space=now.action_space, horizon=now.horizon, kind=now.kind)

@@ -1,0 +1,59 @@
+"""What a run's settings would take in memory. The estimates are rough, and err upwards."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from metarl.core.errors import UsageError
+from metarl.core.learner import Learner
+from metarl.core.limits import require_memory
+from metarl.tasks import TaskDistribution
+
+MAX_BATCH_STEPS = 20_000_000
+# Each number is held several times over: as sampled, as sent, normalised and in minibatches.
+BYTES_PER_BATCH_NUMBER = 20
+# With its gradient, Adam's two moments, and the snapshots and copies that checkpoints need.
+BYTES_PER_WEIGHT = 48
+BYTES_PER_SCORE = 150  # a return and a success as Python numbers, and as JSON
+
+
+@contextmanager
+def limited_weights() -> Iterator[None]:
+    """Counts weights as they are made, so that too many are refused before they are filled in."""
+    weights, builder = 0, threading.get_ident()
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal weights
+        if threading.get_ident() == builder and not nn.parameter.is_lazy(parameter):
+            weights += parameter.numel()
+            setting = "agent.memory or agent.hidden, or the size of the tasks' spaces"
+            require_memory(weights * BYTES_PER_WEIGHT, "training this network", setting)
+
+    with register_module_parameter_registration_hook(count):
+        yield
+
+
+def limit_batch(agent: Learner[Any]) -> None:
+    problem = agent.problem
+    shape = {f"agent.{name}": size for name, size in agent.batch_shape().items()}
+    shape["the tasks' horizon (or pulls)"] = problem.horizon
+    steps, largest = math.prod(shape.values()), max(shape, key=shape.__getitem__)
+    if steps > MAX_BATCH_STEPS:
+        raise UsageError(
+            f"a batch of {steps:,} steps is past the limit of {MAX_BATCH_STEPS:,}: lower {largest}"
+        )
+    numbers = problem.observation_size + problem.action_size
+    what = f"a batch of {steps:,} steps, of {numbers:,} numbers each,"
+    require_memory(steps * numbers * BYTES_PER_BATCH_NUMBER, what, largest)
+    size = agent.batch_state_size() * BYTES_PER_BATCH_NUMBER
+    require_memory(size, "a batch's memories", "agent.memory_steps or agent.tasks_per_batch")
+
+
+def limit_scoring(tasks: TaskDistribution, count: int, stages: int, setting: str) -> None:
+    size = count * (2 * tasks._task_bytes() + stages * BYTES_PER_SCORE)
+    require_memory(size, f"scoring {count:,} of these tasks in {stages:,} stages", setting)

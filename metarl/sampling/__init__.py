@@ -1,0 +1,1 @@
+"""Playing episodes: in this process, in workers or on Ray."""

@@ -1,0 +1,133 @@
+"""Cuts a batch of episodes into jobs, and puts the results together."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from metarl.core import seeding
+from metarl.core.episodes import Episodes, State
+from metarl.core.errors import RunError
+from metarl.core.hardware import even_cuts
+from metarl.core.policy import Policy
+from metarl.core.problem import Problem, TaskBatch
+from metarl.tasks import Split, TaskDistribution, problem_of
+
+from .pools import Pool
+from .rollout import Job
+from .serving import World
+from .watchdog import Watchdog
+
+
+@dataclass
+class Tally:
+    """What has been collected since the sampler was last seeded."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    diverged: int = 0
+    stages: list[tuple[TaskBatch, Tensor]] = field(default_factory=list)  # see `Sampler._count`
+
+
+class Sampler:
+    """Collects episodes. Results depend on `jobs`, which cuts the work, and never on the pool."""
+
+    rng: Generator  # for the agent too: it is seeded anew for each training step
+    horizon: int  # the problem's, unless this training step cuts its episodes short
+    tally: Tally
+
+    def __init__(
+        self,
+        distribution: TaskDistribution,
+        pool: Pool | None = None,
+        jobs: int = 1,
+        problem: Problem | None = None,
+        watchdog: Watchdog | None = None,
+    ) -> None:
+        """`problem` is the agent's, whose spaces say how observations are laid out for it."""
+        self.distribution = distribution
+        self.problem = problem or problem_of(distribution)
+        self.pool, self.jobs = pool or Pool(), jobs
+        self._waiting = watchdog.waiting if watchdog else nullcontext
+        self._world = self.pool.prepare(World(distribution, self.problem))
+        self.seed(0)
+
+    def seed(self, seed: int, *purpose: int | str) -> None:
+        self.rng = seeding.stream(seed, *purpose)
+        self.horizon = self.problem.horizon
+        self.tally = Tally()
+
+    def draw_tasks(self, count: int, split: Split = "train", seed: int | None = None) -> TaskBatch:
+        distribution = self.distribution
+        tasks = distribution.sample(
+            count, split, seeding.draw_seed(self.rng) if seed is None else seed
+        )
+        return TaskBatch(tasks, distribution.features, distribution.group)
+
+    def collect(
+        self,
+        tasks: TaskBatch,
+        policy: Policy,
+        state: State,
+        episodes: int = 1,
+        deterministic: bool = False,
+    ) -> Episodes:
+        """One stage: `episodes` on each task, all starting from that task's state."""
+        return self._run(tasks, policy, state, episodes, 1, deterministic)
+
+    def collect_trial(
+        self, tasks: TaskBatch, policy: Policy, state: State, episodes: int
+    ) -> Episodes:
+        """`episodes` in turn on each task, each starting from the memory that the last left."""
+        return self._run(tasks, policy, state, 1, episodes, False)
+
+    def run_jobs(self, policy: Policy, jobs: list[Job]) -> list[Episodes]:
+        with self._waiting():
+            return self.pool.run(self._world, policy, jobs)
+
+    def _run(
+        self,
+        tasks: TaskBatch,
+        policy: Policy,
+        state: State,
+        side_by_side: int,
+        in_turn: int,
+        deterministic: bool,
+    ) -> Episodes:
+        start = time.perf_counter()
+        state = {key: value.detach().cpu() for key, value in state.items()}
+        task_cuts = even_cuts(len(tasks), self.jobs)
+        episode_cuts = even_cuts(side_by_side, self.jobs // len(task_cuts))
+        jobs = [
+            Job(
+                tasks=list(tasks.tasks[task_cut]),
+                state={key: value[task_cut] for key, value in state.items()},
+                seed=seeding.draw_seed(self.rng),
+                side_by_side=episode_cut.stop - episode_cut.start,
+                in_turn=in_turn,
+                horizon=self.horizon,
+                deterministic=deterministic,
+            )
+            for task_cut in task_cuts
+            for episode_cut in episode_cuts
+        ]
+        parts = iter(self.run_jobs(policy, jobs))
+        by_task = [Episodes.join([next(parts) for _ in episode_cuts], dim=1) for _ in task_cuts]
+        episodes = Episodes.join(by_task, dim=0)
+        self._count(episodes, tasks, in_turn)
+        self.tally.seconds += time.perf_counter() - start
+        return episodes
+
+    def _count(self, episodes: Episodes, tasks: TaskBatch, stages: int) -> None:
+        if episodes.diverged.all():
+            raise RunError(
+                "every episode of a batch diverged, or gave an observation or reward that is not "
+                "finite; `metarl check` tests an environment for this"
+            )
+        self.tally.steps += int(episodes.length.sum())
+        self.tally.diverged += int(episodes.diverged.sum())
+        scores = torch.stack([episodes.returns, episodes.success])  # [score, task, episode]
+        self.tally.stages += [(tasks, stage) for stage in scores.chunk(stages, dim=2)]

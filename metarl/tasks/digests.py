@@ -8,6 +8,7 @@ import inspect
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -93,7 +94,7 @@ def code_digest(root: Any) -> str:
                 elif step.opname.endswith("_OP") or "UNARY" in step.opname:
                     yield step.opname + step.argrepr
         elif id(value) in seen or getattr(value, "__module__", None) != home:
-            yield getattr(value, "__name__", "")
+            yield str(getattr(value, "__name__", ""))
         elif inspect.isclass(value):
             seen.add(id(value))
             members = (
@@ -103,7 +104,9 @@ def code_digest(root: Any) -> str:
         elif inspect.isfunction(value):
             seen.add(id(value))
             used = [value.__globals__.get(name) for name in _globals_read(value.__code__)]
-            used += inspect.getclosurevars(value).nonlocals.values()
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):  # a variable that has no value yet
+                    used.append(cell.cell_contents)
             yield from words((value.__code__, value.__defaults__, *used))
 
     return digest(" ".join(words(root))).hex()

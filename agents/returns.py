@@ -25,6 +25,11 @@ def gae(reward: Tensor, value: Tensor, discount: Tensor, mask: Tensor, lam: floa
     return discounted_sum(residual.where(mask, 0), lam * discount * mask)
 
 
+def discounts_spanning(horizon: int, episodes: int) -> tuple[float, float]:
+    """A γ and a λ under which a reward is still felt a whole episode before it comes."""
+    return max(1 - 1 / (2 * episodes * horizon), 0.97), max(1 - 2 / horizon, 0.9)
+
+
 def episode_discounts(episodes: Episodes, gamma: float) -> Tensor:
     """γ for each step, but 0 at a termination. A time limit keeps γ, for a value to bootstrap."""
     time = torch.arange(episodes.reward.shape[-1])

@@ -107,6 +107,7 @@ SETS = {
         BANDIT,
         LONG_BANDIT,
         Row("rl2", "bandit", 100_000, "83.5", settings=on(pulls=100, arms=10)),
+        Row("rl2", "bandit", 10_000, "438.9; Gittins 463.7", settings=on(pulls=500, arms=50)),
         TABULAR,
         NAVIGATION,
         replace(NAVIGATION, published="−3.23", stages=4, note="3 steps"),

@@ -10,7 +10,9 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 _EXPORTS = {
     "commands.check": ["check"],
     "commands.evaluate": ["evaluate"],
+    "commands.export": ["export"],
     "commands.load": ["load"],
+    "commands.record": ["record"],
     "commands.report": ["report"],
     "commands.train": ["resume", "train"],
     "commands.video": ["video"],
@@ -28,7 +30,9 @@ _EXPORTS = {
 if TYPE_CHECKING:
     from .commands.check import check as check
     from .commands.evaluate import evaluate as evaluate
+    from .commands.export import export as export
     from .commands.load import load as load
+    from .commands.record import record as record
     from .commands.report import report as report
     from .commands.train import resume as resume
     from .commands.train import train as train

@@ -43,7 +43,9 @@ def short_budgets(monkeypatch, tmp_path):
     """Runs are real, but they end after their first update, and score only two tasks."""
     resolve = train.resolve
     small = {"validation_tasks": 2, "workers": 0}
-    monkeypatch.setattr(train, "resolve", lambda layers, tasks: resolve([*layers, small], tasks))
+    monkeypatch.setattr(
+        train, "resolve", lambda layers, *more, **named: resolve([*layers, small], *more, **named)
+    )
     monkeypatch.setattr(Loop, "progress", lambda self, position: min(position.iteration / 2, 1))
     monkeypatch.setattr(RlExperiment, "default_count", lambda self, split: 2)
     monkeypatch.setenv("HOME", str(tmp_path))

@@ -34,7 +34,7 @@ def test_each_family_passes_gymnasium_s_checks_and_ours(name):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(infinity|symmetric and normalized|having a spec)")
         check_env(tasks.gym_env(batch[0]))
-    short = {"horizon": 30} if "horizon" in repr(tasks) else {}
+    short = {"horizon": 30} if "horizon" in repr(tasks) and not tasks.sparse_rewards else {}
     assert metarl.check(metarl.make_tasks(name, **short)) == []
 
 

@@ -13,6 +13,7 @@ from toys import Guess
 
 import metarl
 from metarl.core import spaces
+from metarl.core.actions import action_decoder
 from metarl.run.problem_record import space_from_json, space_to_json
 
 LEAVES = [
@@ -76,9 +77,7 @@ def test_encoding_equals_gymnasium_s_flatten_and_spaces_survive_storage(space):
 
 
 def test_actions_span_bounded_axes_and_are_clipped_on_the_others():
-    decode = spaces.action_decoder(
-        Box(np.float32([2, 0, -np.inf]), np.float32([6, np.inf, np.inf]))
-    )
+    decode = action_decoder(Box(np.float32([2, 0, -np.inf]), np.float32([6, np.inf, np.inf])))
     assert decode(np.array([[-1, -3, -3], [0.5, 3, 3], [9, 0, 0]])).tolist() == [
         [2, 0, -3],
         [5, 3, 3],

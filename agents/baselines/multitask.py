@@ -18,14 +18,14 @@ from metarl.sampling.sampler import Sampler
 from ..compute.batches import Batch, to_device
 from ..compute.pieces import Pieces
 from ..gradient.critic import Critic, EpisodeRows
-from ..gradient.inner_loop import InnerLoop, InnerLoopConfig
+from ..gradient.inner_loop import NETWORK_OPTIONS, InnerLoop, InnerLoopConfig
 from ..maths import ppo
 from ..maths.adam import AnnealedAdam, mean_metrics
 from ..maths.distributions import check_continuous_options
 from ..maths.inner_step import Weights
 from ..mlp_policy import MlpPolicy, initial_weights, per_task
 from ..networks.return_scale import class_flags
-from ..returns import standardise_by_class
+from ..returns import discounts_spanning, standardise_by_class
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Steps(Batch):
     """Each is [task, time, ...], but for `tasks`."""
 
     observation: Tensor  # normalised
+    pixels: Tensor | None
     action: Tensor
     log_prob: Tensor  # under the policy that acted
     advantage: Tensor
@@ -69,12 +70,17 @@ class Multitask(Agent[MultitaskConfig]):
     Config = MultitaskConfig
     policy: MlpPolicy
     sees_features = False
+    reads_pixels = True
+    network_options = (*NETWORK_OPTIONS, "private_heads")
+    replaceable = ("critic",)
 
     def __init__(self, config: MultitaskConfig, problem: Problem) -> None:
         super().__init__(config, problem)
         check_continuous_options(config, problem)
         self.stages, self.episodes_per_stage = config.inner_steps + 1, config.episodes
-        self.policy = MlpPolicy(problem, len(config.hidden), config.activation, config.action_scale)
+        self.policy = MlpPolicy(
+            problem, len(config.hidden), config.activation, config.action_scale, config.image_module
+        )
         self.weights = initial_weights(problem, config.hidden)
         if config.private_heads and len(problem.groups) < 2:
             raise UsageError("agent.private_heads needs tasks in several classes, such as mt10")
@@ -89,7 +95,7 @@ class Multitask(Agent[MultitaskConfig]):
                 raise UsageError("oracle needs tasks with features: numbers that describe a task")
             self.task_input = nn.Linear(problem.feature_size, self.weights["bias0"].shape[1], False)
         self.critic = Critic(config, problem, config.scale_by_class)
-        self.pieces = Pieces(width=2 * sum(config.hidden) + 1)
+        self.pieces = Pieces(width=2 * sum(config.hidden) + 1 + problem.pixel_count)
 
     def configure_optimisers(self) -> None:
         config = self.config
@@ -99,11 +105,23 @@ class Multitask(Agent[MultitaskConfig]):
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:
-        return {
-            "tasks_per_batch": min(max(12_800 // problem.horizon, 20, len(problem.groups)), 512),
-            "episodes": 20 if problem.horizon <= 200 else 10,
-            "entropy_bonus": 0.02 if problem.discrete else 0.0,
+        horizon = problem.horizon
+        tasks = min(max(12_800 // horizon, 20, len(problem.groups)), 512)
+        episodes = 20 if horizon <= 200 else 10
+        options = {
+            "tasks_per_batch": max(problem.affordable_steps(tasks * horizon) // horizon, 2),
+            "episodes": max(problem.affordable_steps(episodes * horizon) // horizon, 2),
+            "entropy_bonus": 0.0 if problem.continuous_size else 0.02,
+            "activation": "relu",
+            "lr": 1e-3 if problem.images else 3e-3,
+            "minibatch_steps": 1000,
+            "gamma": 0.97,
+            "gae_lambda": 0.9,
         }
+        if problem.sparse_rewards:  # the first step may be paid only at the last
+            options["gamma"], _ = discounts_spanning(horizon, episodes=1)
+            options["gae_lambda"] = max(1 - 1 / horizon, 0.9)
+        return options
 
     def batch_shape(self) -> dict[str, int]:
         # Fine-tuning may take the tasks one at a time, so it is the larger of the two that counts.
@@ -112,6 +130,11 @@ class Multitask(Agent[MultitaskConfig]):
 
     def task_inputs(self, tasks: TaskBatch) -> TaskInputs:
         features = tasks.features if self.sees_features else torch.zeros(len(tasks), 0)
+        if self.sees_features and features.shape[1] != self.problem.feature_size:
+            raise UsageError(
+                f"the oracle was trained on tasks with {self.problem.feature_size} features, but "
+                f"these have {features.shape[1]}"
+            )
         classes = class_flags(tasks, self.problem.groups if self.heads else ())
         return TaskInputs(features, classes.float())
 
@@ -157,11 +180,13 @@ class Multitask(Agent[MultitaskConfig]):
     @torch.no_grad()
     def advantages(self, rows: EpisodeRows, tasks: TaskInputs) -> tuple[Steps, Tensor]:
         """Steps with their advantages, and the variance that the critic explained."""
-        observation = self.policy.normalise(rows.observation)
-        critic_input, gae = self.critic.advantages(rows, observation)
-        policy = self.policy.distribution(self.task_weights(tasks), observation[:, :-1])
+        critic_input, gae = self.critic.advantages(rows, self.policy)
+        observation = self.policy.normalise(rows.observation)[:, :-1]
+        pixels = None if rows.pixels is None else rows.pixels[:, :-1]
+        policy = self.policy.distribution(self.task_weights(tasks), observation, pixels)
         return Steps(
-            observation=observation[:, :-1],
+            observation=observation,
+            pixels=pixels,
             action=rows.action,
             log_prob=policy.log_prob(rows.action),
             advantage=standardise_by_class(gae.advantage, rows.mask, rows.classes),
@@ -173,7 +198,8 @@ class Multitask(Agent[MultitaskConfig]):
 
     def loss(self, steps: Steps, progress: float) -> dict[str, Tensor]:
         """PPO's [task, time] loss, beside its terms."""
-        policy = self.policy.distribution(self.task_weights(steps.tasks), steps.observation)
+        weights = self.task_weights(steps.tasks)
+        policy = self.policy.distribution(weights, steps.observation, steps.pixels)
         value = self.critic(steps.critic_input)
         log_ratio = (policy.log_prob(steps.action) - steps.log_prob).where(steps.mask, 0)
         policy_loss = -ppo.clipped_objective(log_ratio, steps.advantage, self.config.clip)
@@ -182,7 +208,7 @@ class Multitask(Agent[MultitaskConfig]):
         return terms | {"kl": ppo.sampled_kl(log_ratio.detach())}
 
     def update_normalisers(self, rows: EpisodeRows) -> None:
-        self.policy.normalise.update(rows.observation[:, :-1], rows.mask)
+        self.policy.fit_scales(rows.observation, rows.pixels, rows.mask)
         self.critic.normalise_task.update(rows.features, rows.mask[:, 0])
 
 

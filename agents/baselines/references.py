@@ -39,18 +39,30 @@ class Reference(Agent[ConfigT]):
 class RandomPolicy(Policy):
     def __init__(self, problem: Problem) -> None:
         super().__init__()
-        self.discrete, self.size = problem.discrete, problem.action_size
+        self.problem = problem
 
-    def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:
-        rows = observation.shape[:2]
-        if self.discrete:
-            chosen = rng.integers(self.size, size=rows) if rng else np.zeros(rows, np.intp)
-            return one_hot(chosen, self.size), state
-        action = rng.uniform(-1, 1, (*rows, self.size)) if rng else np.zeros((*rows, self.size))
-        return torch.from_numpy(action).float(), state
+    def act(
+        self, observation: Tensor, state: State, rng: Generator | None, pixels: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        allowed, actions = observation[..., self.problem.mask_columns].numpy(), []
+        for part in self.problem.action_parts:
+            shape = (*observation.shape[:2], part.choices, part.size)
+            flags, allowed = np.split(allowed, [part.width], axis=-1)
+            if not part.discrete:
+                action = torch.from_numpy(rng.uniform(-1, 1, shape) if rng else np.zeros(shape))
+            elif self.problem.masked:
+                scores = flags.reshape(shape) * (1 + (rng.random(shape) if rng else 0))
+                action = one_hot(scores.argmax(-1), part.size)
+            else:
+                chosen = rng.integers(part.size, size=shape[:-1]) if rng else np.zeros(shape[:-1])
+                action = one_hot(chosen, part.size)
+            actions.append(action.float().flatten(2))
+        return torch.cat(actions, dim=-1), state
 
 
 class Random(Reference[NoOptions]):
+    reads_pixels = True
+
     def __init__(self, config: NoOptions, problem: Problem) -> None:
         super().__init__(config, problem)
         self.policy = RandomPolicy(problem)

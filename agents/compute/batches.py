@@ -38,14 +38,22 @@ def concatenate(parts: Sequence[Tree]) -> Tree:
 
 
 def to_device(tree: Tree, device: torch.device) -> Tree:
-    """All of its tensors in one transfer."""
+    """All of its tensors in one transfer, but for bytes, which would grow fourfold in it."""
     if device.type == "cpu":
         return tree
     tensors: list[Tensor] = []
     map_tensors(tensors.append, tree)
+    tensors = [tensor for tensor in tensors if tensor.dtype != torch.uint8]
     flat = torch.cat([tensor.flatten().float() for tensor in tensors]).to(device)
     moved = iter(flat.split([tensor.numel() for tensor in tensors]))
-    return map_tensors(lambda tensor: next(moved).view(tensor.shape).to(tensor.dtype), tree)
+
+    def arrived(tensor: Tensor) -> Tensor:
+        if tensor.dtype == torch.uint8:
+            return tensor.to(device)
+        numbers: Tensor = next(moved)
+        return numbers.view(tensor.shape).to(tensor.dtype)
+
+    return map_tensors(arrived, tree)
 
 
 class Batch:

@@ -35,6 +35,15 @@ class Supervised(FewShotLearner[ConfigT]):
     """Subclasses build their modules, and say what the loss and the outputs are."""
 
     weights_per_task = 0
+    network_options = (
+        "hidden",
+        "pooling",
+        "network",
+        "learn_inner_lr",
+        "controller",
+        "slot_size",
+        "heads",
+    )
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:
         super().__init__(config, problem)

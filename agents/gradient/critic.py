@@ -13,7 +13,9 @@ from metarl.core.problem import Problem, TaskBatch
 from .. import returns
 from ..compute.batches import Batch, pack, to_device
 from ..maths.adam import AnnealedAdam
+from ..mlp_policy import MlpPolicy
 from ..networks import Mlp, Normaliser
+from ..networks.images import perceived_size
 from ..networks.normaliser import CLIP
 from ..networks.return_scale import Advantages, ReturnScale
 from .inner_loop import InnerLoopConfig
@@ -24,6 +26,7 @@ class EpisodeRows(Batch):
     """An episode in each row."""
 
     observation: Tensor  # [row, time + 1, observation]
+    pixels: Tensor | None  # [row, time + 1, pixel]
     action: Tensor  # [row, time, action]
     reward: Tensor  # [row, time]
     discount: Tensor  # [row, time]
@@ -38,7 +41,7 @@ class Critic(nn.Module):
     def __init__(self, config: InnerLoopConfig, problem: Problem, scale_by_class: bool) -> None:
         super().__init__()
         self.config, self.problem = config, problem
-        inputs = problem.observation_size + problem.feature_size + 1
+        inputs = perceived_size(problem) + problem.feature_size + 1
         self.network = Mlp([inputs, *config.hidden, 1], output_gain=0.01)
         self.normalise_task = Normaliser(problem.feature_size)
         self.return_scale = ReturnScale(problem, scale_by_class)
@@ -52,6 +55,7 @@ class Critic(nn.Module):
         features = tasks.features if self.problem.feature_size else torch.zeros(len(tasks), 0)
         return EpisodeRows(
             observation=episodes.seen.flatten(0, 1),
+            pixels=None if episodes.pixels is None else episodes.pixels.flatten(0, 1),
             action=episodes.action.where(mask.unsqueeze(-1), 0).flatten(0, 1),
             reward=episodes.reward.where(mask, 0).flatten(0, 1),
             discount=returns.episode_discounts(episodes, self.config.gamma).flatten(0, 1),
@@ -62,9 +66,10 @@ class Critic(nn.Module):
 
     @torch.no_grad()
     def advantages(
-        self, rows: EpisodeRows, normalised: Tensor, stage: int = 0
+        self, rows: EpisodeRows, policy: MlpPolicy, stage: int = 0
     ) -> tuple[Tensor, Advantages]:
-        """Its [row, time, input] inputs and GAE, given the rows' `normalised` observations."""
+        """Its [row, time, input] inputs and GAE. It sees observations as the `policy` does."""
+        normalised = policy.perceive(policy.normalise(rows.observation), rows.pixels)
         count, steps, _ = normalised.shape
         elapsed = stage + torch.arange(steps, device=normalised.device) / self.problem.horizon
         task = self.normalise_task(rows.features).unsqueeze(1).expand(-1, steps, -1)
@@ -92,16 +97,16 @@ class SeparateCritic(Critic):
         self,
         episodes: Episodes,
         tasks: TaskBatch,
-        normalise: Normaliser,
+        policy: MlpPolicy,
         stage: int,
         progress: float,
         rng: Generator,
     ) -> tuple[Tensor, Tensor]:
         """[task, sample] advantages as `Samples` holds them, and the variance that it explained."""
-        device = normalise.mean.device
+        device = policy.normalise.mean.device
         rows = to_device(self.rows(episodes, tasks), device)
         self.normalise_task.update(rows.features, rows.mask[:, 0])
-        inputs, gae = self.advantages(rows, normalise(rows.observation), stage)
+        inputs, gae = self.advantages(rows, policy, stage)
 
         inputs, target, mask = (x.flatten(0, 1) for x in (inputs, gae.value_target, rows.mask))
         for _ in range(self.EPOCHS):

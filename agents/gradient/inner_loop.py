@@ -15,12 +15,13 @@ from metarl.core.episodes import Episodes
 from metarl.core.options import Count, Fraction, Natural, Positive, Widths, option
 
 from .. import returns
-from ..compute.batches import Batch, pack, to_device
+from ..compute.batches import Batch, map_tensors, pack, to_device
 from ..compute.pieces import Pieces
 from ..maths.distributions import Distribution
 from ..maths.inner_step import Weights, gradient_step
-from ..maths.linear_baseline import linear_baseline
+from ..maths.linear_baseline import WIDEST, linear_baseline, sketch
 from ..mlp_policy import MlpPolicy, per_task
+from ..networks.images import IMAGE_MODULE
 from ..networks.mlp import Activation
 
 
@@ -33,9 +34,13 @@ class InnerLoopConfig:
     extra_step_scale: Positive = option(0.5, "test step k past inner_steps has size α × this / k")
     hidden: Widths = option((64, 64), "widths of the policy's hidden layers")
     activation: Activation = option("tanh", "tanh or relu, between the hidden layers")
+    image_module: str = option("", IMAGE_MODULE)
     action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
     gamma: Fraction = option(0.99, "discount")
     gae_lambda: Fraction = option(1.0, "λ of the advantage estimate")
+
+
+NETWORK_OPTIONS = ("hidden", "activation", "image_module", "action_scale")
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Samples(Batch):
     mask: Tensor  # [task, sample]
     weights: Weights  # [task, ...], those that chose the actions
     log_prob: Tensor | None = None  # [task, sample], under those weights, where that is needed
+    pixels: Tensor | None = None  # [task, sample, pixel]
 
     def task_mean(self, value: Tensor) -> Tensor:  # [task, sample] to [task]
         return returns.masked_mean(value, self.mask, dim=1).squeeze(1)
@@ -73,25 +79,40 @@ class InnerLoop:
 
     @property
     def pieces(self) -> Pieces:
-        return Pieces(width=sum(self.config.hidden) + len(self.policy.normalise.mean))
+        pixels = sum(self.policy.images.sizes) if self.policy.images else 0
+        width = sum(self.config.hidden) + len(self.policy.normalise.mean) + pixels
+        return Pieces(width)
+
+    @property
+    def device(self) -> torch.device:
+        return self.policy.normalise.mean.device
+
+    def distribution(self, weights: Weights, samples: Samples) -> Distribution:
+        return self.policy.distribution(weights, samples.observation, samples.pixels)
 
     def advantages(self, episodes: Episodes, weights: Weights) -> tuple[Samples, Tensor]:
         """GAE against a linear baseline, and the variance of the returns that it explains."""
         mask, reward = episodes.mask, episodes.reward.where(episodes.mask, 0)
-        observation = episodes.seen
         discount = returns.episode_discounts(episodes, self.config.gamma)
         to_go = returns.discounted_sum(reward, discount)
-        baseline = linear_baseline(observation, to_go, mask, self.horizon)
+        baseline = linear_baseline(self._baseline_inputs(episodes), to_go, mask, self.horizon)
         advantage = returns.gae(reward, baseline, discount, mask, self.config.gae_lambda)
         advantage = returns.standardise(advantage, mask, dim=(1, 2))
         explained = returns.explained_variance(to_go - baseline[..., :-1], to_go, mask)
 
-        steps = pack((observation[:, :, :-1], episodes.action, advantage), mask)
-        (observation, action, advantage), mask = to_device(steps, self.policy.normalise.mean.device)
+        seen = map_tensors(lambda x: x[:, :, :-1], (episodes.seen, episodes.pixels))
+        steps = pack((*seen, episodes.action, advantage), mask)
+        (observation, pixels, action, advantage), mask = to_device(steps, self.device)
         weights = {name: weight.detach() for name, weight in weights.items()}
-        return Samples(
-            self.policy.normalise(observation), action, advantage, mask, weights
-        ), explained
+        observation = self.policy.normalise(observation)
+        return Samples(observation, action, advantage, mask, weights, pixels=pixels), explained
+
+    @torch.no_grad()
+    def _baseline_inputs(self, episodes: Episodes) -> Tensor:
+        if episodes.pixels is None and episodes.observation.shape[-1] <= WIDEST:
+            return episodes.seen
+        observation, pixels = to_device((episodes.seen, episodes.pixels), self.device)
+        return sketch(self.policy.perceive(self.policy.normalise(observation), pixels).cpu())
 
     def adapt(self, samples: Samples, stage: int) -> Weights:
         """One step from the weights that drew `samples`, with no graph behind the result."""
@@ -99,7 +120,7 @@ class InnerLoop:
         @torch.enable_grad()
         def adapted(samples: Samples) -> Weights:
             start = {name: w.detach().requires_grad_() for name, w in samples.weights.items()}
-            policy = self.policy.distribution(start, samples.observation)
+            policy = self.distribution(start, samples)
             stepped = self._step(start, policy, samples, stage, second_order=False)
             return {name: weight.detach() for name, weight in stepped.items()}
 
@@ -120,12 +141,12 @@ class InnerLoop:
             weights = per_task(theta, len(stages[0].mask))
         for stage, (samples, following) in enumerate(pairwise(stages)):
             with torch.enable_grad():
-                policy = self.policy.distribution(weights, samples.observation)
+                policy = self.distribution(weights, samples)
             yield policy
             weights = self._step(weights, policy, samples, stage, second_order)
             if subsampled:
                 weights = {k: following.weights[k] + (w - w.detach()) for k, w in weights.items()}
-        yield self.policy.distribution(weights, stages[-1].observation)
+        yield self.distribution(weights, stages[-1])
 
     @torch.enable_grad()
     def _step(

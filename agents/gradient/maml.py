@@ -7,6 +7,7 @@
 trust-region step, and `MamlPg` takes one step of Adam.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,7 +29,13 @@ from ..maths.distributions import Distribution, check_continuous_options
 from ..maths.trust_region import Product, conjugate_gradient, fisher_product, flatten, line_search
 from ..mlp_policy import MlpPolicy, initial_weights, per_task
 from .critic import SeparateCritic
-from .inner_loop import InnerLoop, InnerLoopConfig, Samples, policy_gradient_objective
+from .inner_loop import (
+    NETWORK_OPTIONS,
+    InnerLoop,
+    InnerLoopConfig,
+    Samples,
+    policy_gradient_objective,
+)
 from .meta_batch import MetaBatch
 
 
@@ -47,12 +54,17 @@ class Maml(Agent[ConfigT]):
     """Its state is each task's fast weights. Subclasses supply the outer step, `update`."""
 
     policy: MlpPolicy
+    reads_pixels = True
+    network_options = (*NETWORK_OPTIONS, "learn_inner_lr")
+    replaceable = ("critic", "log_rate_scales")
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:
         super().__init__(config, problem)
         check_continuous_options(config, problem)
         self.stages, self.episodes_per_stage = config.inner_steps + 1, config.episodes
-        self.policy = MlpPolicy(problem, len(config.hidden), config.activation, config.action_scale)
+        self.policy = MlpPolicy(
+            problem, len(config.hidden), config.activation, config.action_scale, config.image_module
+        )
         self.weights = initial_weights(problem, config.hidden)  # θ
         self.log_rate_scales = nn.ParameterDict()
         if config.learn_inner_lr:
@@ -67,7 +79,10 @@ class Maml(Agent[ConfigT]):
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:
-        return {"episodes": 20 if problem.horizon <= 200 else 10}
+        episodes = 20 if problem.horizon <= 200 else 10
+        room = problem.affordable_steps(20 * episodes * problem.horizon) // problem.horizon
+        episodes = min(episodes, max(math.isqrt(room), 2))
+        return {"episodes": episodes, "tasks_per_batch": min(max(room // episodes, 2), 20)}
 
     def batch_shape(self) -> dict[str, int]:
         tasks, episodes = self.config.tasks_per_batch, self.config.episodes
@@ -75,8 +90,9 @@ class Maml(Agent[ConfigT]):
 
     @property
     def meta_parameters(self) -> list[Tensor]:
-        """θ, and the inner rates where they are learned."""
-        return [*self.weights.parameters(), *self.log_rate_scales.parameters()]
+        """θ, any learned inner rates, and any image encoder, which the inner step leaves alone."""
+        modules = (self.weights, self.log_rate_scales, self.policy)
+        return [p for module in modules for p in module.parameters() if p.requires_grad]
 
     # The inner step, which is all that adapting takes
 
@@ -103,7 +119,7 @@ class Maml(Agent[ConfigT]):
         self.update_normaliser(sampler.collect(tasks, self.policy, weights, self.config.episodes))
 
     def update_normaliser(self, episodes: Episodes) -> None:
-        self.policy.normalise.update(episodes.observation[:, :, :-1], episodes.mask)
+        self.policy.fit_scales(episodes.observation, episodes.pixels, episodes.mask)
 
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:
         batch, episodes, explained = self.collect(sampler, progress)
@@ -120,7 +136,7 @@ class Maml(Agent[ConfigT]):
             samples, explained = inner_loop.advantages(episodes, weights)
             if self.critic:
                 advantage, explained = self.critic.advantages_then_fit(
-                    episodes, tasks, self.policy.normalise, stage, progress, sampler.rng
+                    episodes, tasks, self.policy, stage, progress, sampler.rng
                 )
                 if stage == last:  # inner steps must work on tasks that the critic has not met
                     samples = replace(samples, advantage=advantage)
@@ -190,6 +206,10 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
     """Maximise the surrogate subject to mean KL(π_old ‖ π_θ′) ≤ δ (Schulman et al. 2015)."""
 
     Config = MamlTrpoConfig
+
+    @classmethod
+    def defaults(cls, problem: Problem) -> dict[str, Any]:
+        return super().defaults(problem) | ({"fisher_samples": 500} if problem.images else {})
 
     def update(
         self, batch: MetaBatch, episodes: Episodes, progress: float, rng: Generator

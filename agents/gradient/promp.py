@@ -89,9 +89,7 @@ class Promp(Maml[PrompConfig]):
     def with_old_log_probs(self, batch: MetaBatch) -> MetaBatch:
         def log_probs(batch: MetaBatch) -> tuple[Tensor, ...]:
             return tuple(
-                self.policy.distribution(samples.weights, samples.observation).log_prob(
-                    samples.action
-                )
+                self.inner_loop.distribution(samples.weights, samples).log_prob(samples.action)
                 for samples in batch.stages
             )
 

@@ -7,6 +7,14 @@ from torch.nn.functional import pad
 from ..compute import parallel
 
 RIDGE = 1e-6
+WIDEST = 512  # the fit's cost is cubic in the observation's size, so wider ones are sketched
+
+
+def sketch(observation: Tensor) -> Tensor:
+    """A few fixed random projections of it: too few to fit the noise in a task's returns."""
+    _, episodes, steps, size = observation.shape
+    count = min(max(episodes * steps // 16, 1), 64)
+    return observation @ torch.randn(size, count, generator=torch.Generator().manual_seed(0))
 
 
 def linear_baseline(observation: Tensor, target: Tensor, mask: Tensor, horizon: int) -> Tensor:

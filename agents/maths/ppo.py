@@ -9,7 +9,7 @@ from torch import Tensor
 
 from metarl.core.options import Count, NonNegative, Positive, option
 
-from .distributions import Distribution, Gaussian
+from .distributions import Distribution
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ def actor_critic_loss(
     value_loss, entropy = value_error.square(), policy.entropy()
     bonus = config.entropy_bonus * (1 - progress) * entropy
     loss = policy_loss + config.value_weight * value_loss - bonus
-    if config.overshoot_penalty and isinstance(policy, Gaussian):
+    if config.overshoot_penalty:
         # Far outside the box, noise is clipped away and no gradient brings the mean back.
-        loss = loss + config.overshoot_penalty * (policy.mean.abs() - 1).relu().square().sum(-1)
+        loss = loss + config.overshoot_penalty * policy.overshoot()
     return {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
 
 

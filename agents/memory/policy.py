@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from numpy.random import Generator
 from torch import Tensor, nn
 
 from metarl.core.episodes import State
@@ -13,8 +12,9 @@ from metarl.core.options import Natural, Positive, Width, Widths, option
 from metarl.core.policy import Policy
 from metarl.core.problem import Problem
 
-from ..maths.distributions import Distribution, from_output
+from ..maths.distributions import Distribution, Noise, from_output
 from ..networks import Gru, Lstm, Memory, Mlp, Normaliser
+from ..networks.images import IMAGE_MODULE, image_encoder, perceived_size, with_features
 from ..networks.memories import Attention, Beside, RunningMax, checked_output_size
 from ..networks.mlp import Activation, activate_
 from ..networks.users_own import output_size, users_module, without_noise
@@ -27,6 +27,7 @@ Cell = Literal["lstm", "gru", "max", "lstm+max", "attention"]
 class PolicyConfig(InputConfig):
     encoder: Widths = option((), "widths of layers before the memory")
     encoder_module: str = option("", "module:attribute of your own encoder")
+    image_module: str = option("", IMAGE_MODULE)
     cell: Cell = option("lstm", "the kind of memory: lstm, gru, max, lstm+max or attention")
     memory_module: str = option("", "module:attribute of your own memory")
     memory: Width = option(64, "width of the memory")
@@ -35,6 +36,7 @@ class PolicyConfig(InputConfig):
     )
     hidden: Widths = option((64, 64), "widths of the head's and the critic's hidden layers")
     activation: Activation = option("tanh", "tanh or relu, between those layers")
+    repeat_output: bool = option(False, "an output that makes the last discrete action likelier")
     action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
 
 
@@ -46,44 +48,65 @@ class MlpEncoder(Mlp):
 class RecurrentPolicy(Policy):
     """Its state is the last step's outcome, and the memory's tensors as "memory.NAME"."""
 
+    takes_noise = True
+
     def __init__(self, config: PolicyConfig, problem: Problem, trial_steps: int) -> None:
         super().__init__()
         self.config = config
         blank = torch.zeros(1, problem.observation_size)
         self.no_outcome = no_outcome(1, config, problem)
         inputs = input_vector(blank, self.no_outcome, config).shape[1]
+        self.last_action = slice(blank.shape[1], blank.shape[1] + problem.action_size)  # of inputs
+        if config.repeat_output and not problem.discrete:
+            raise UsageError("agent.repeat_output needs Discrete actions")
+        self.action_parts = problem.action_parts
+        self.mask_columns = problem.mask_columns if problem.masked else None
 
-        self.normalise = Normaliser(inputs)
+        self.normalise = Normaliser(inputs, unchanged=problem.mask_columns)
+        self.images = image_encoder(problem, config.image_module)
+        inputs += perceived_size(problem) - problem.observation_size
         self.encoder, encoded = _encoder(config, inputs)
         self.memory, self.memory_size = _memory(config, encoded, trial_steps)
         self.memory_keys = {f"memory.{name}": name for name in self.memory.initial_state(1)}
         self.feature_size = self.memory_size + (encoded if config.encoder_module else inputs)
-        sizes = [self.feature_size, *config.hidden, problem.action_size]
+        sizes = [self.feature_size, *config.hidden, problem.action_size + config.repeat_output]
         self.head = Mlp(sizes, output_gain=0.01, activation=config.activation)
-        self.log_std = None if problem.discrete else nn.Parameter(torch.zeros(problem.action_size))
+        continuous = problem.continuous_size
+        self.log_std = nn.Parameter(torch.zeros(continuous)) if continuous else None
 
     def initial_state(self, tasks: int) -> State:
         memory = self.memory.initial_state(tasks)
         outcome = {name: blank.repeat(tasks, 1) for name, blank in self.no_outcome.items()}
         return outcome | {key: memory[name] for key, name in self.memory_keys.items()}
 
-    def forward(self, inputs: Tensor, memory: State) -> tuple[Tensor, State]:
+    def forward(
+        self, inputs: Tensor, memory: State, pixels: Tensor | None = None
+    ) -> tuple[Tensor, State]:
         """From normalised [row, time, input] to [row, time, feature], and the memory after that."""
-        encoded = inputs
+        encoded = inputs = with_features(inputs, pixels, self.images)
         if self.encoder is not None:
             encoded = self.encoder(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
         outputs, memory = self.memory(encoded, memory)
         return self._features(outputs, inputs, encoded), memory
 
-    def distribution(self, features: Tensor) -> Distribution:
-        return from_output(self.head(features), self.log_std, self.config.action_scale)
+    def distribution(self, features: Tensor, inputs: Tensor) -> Distribution:
+        output = self.head(features)
+        if self.config.repeat_output:  # "stay or switch" is then learned once, not for each action
+            output = output[..., :-1] + output[..., -1:] * (inputs[..., self.last_action] > 0)
+        allowed = self.mask_columns and inputs[..., self.mask_columns] > 0.5
+        scale = self.config.action_scale
+        return from_output(output, self.log_std, scale, self.action_parts, allowed)
 
-    def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:
+    def act(
+        self, observation: Tensor, state: State, rng: Noise, pixels: Tensor | None = None
+    ) -> tuple[Tensor, State]:
         inputs = self.normalise(input_vector(observation[:, 0], state, self.config))
+        if pixels is not None:
+            inputs = with_features(inputs, pixels[:, 0], self.images)
         encoded = inputs if self.encoder is None else self.encoder(inputs)
         memory = {name: state[key] for key, name in self.memory_keys.items()}
         output, memory = self.memory.step(encoded, memory)
-        action = self.distribution(self._features(output, inputs, encoded)).sample(rng)
+        action = self.distribution(self._features(output, inputs, encoded), inputs).sample(rng)
 
         state = state | {key: memory[name] for key, name in self.memory_keys.items()}
         if self.config.needs_last_observation:

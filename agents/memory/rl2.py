@@ -6,7 +6,7 @@ A trial is several episodes on one task. Memory and returns both run across its 
 at its end, so exploring in one episode is paid in the next.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ from ..maths import ppo
 from ..maths.adam import AnnealedAdam, mean_metrics
 from ..maths.distributions import check_continuous_options
 from ..networks import Mlp, Normaliser
-from ..returns import standardise_by_class
+from ..returns import discounts_spanning, standardise_by_class
 from .critic import TrialCritic
 from .inputs import trial_inputs
 from .policy import PolicyConfig, RecurrentPolicy
@@ -40,6 +40,7 @@ from .trials import Chunks, Steps, Trials, chunk_length, cut
 class Rl2A2cConfig(ppo.ActorCriticConfig, PolicyConfig):
     tasks_per_batch: Count = option(64, "trials in a batch")
     episodes: Count = option(2, "episodes in a trial")
+    hold_memory: bool = option(False, "episodes past a trial's last start from its memory too")
     chunk_steps: Count = option(50, "how many steps back gradients flow through memory")
     gamma: Fraction = option(0.97, "discount")
     gae_lambda: Fraction = option(0.9, "λ of the advantage estimate")
@@ -58,6 +59,9 @@ class Rl2(Agent[Rl2Config]):
     Config = Rl2Config
     policy: RecurrentPolicy
     uses_task = False  # set it in a subclass whose auxiliary loss reads `chunks.task`
+    reads_pixels = True
+    network_options = tuple(field.name for field in fields(PolicyConfig))
+    replaceable = ("critic", "predictor", "normalise_task")
 
     def __init__(self, config: Rl2Config, problem: Problem) -> None:
         super().__init__(config, problem)
@@ -65,7 +69,7 @@ class Rl2(Agent[Rl2Config]):
         if self.uses_task and not problem.feature_size:
             raise UsageError("agent.critic_sees_task and task_prediction need tasks with features")
         check_continuous_options(config, problem)
-        self.stages = config.episodes
+        self.stages, self.holds_state = config.episodes, config.hold_memory
         self.policy = RecurrentPolicy(config, problem, config.episodes * problem.horizon)
         self.critic = TrialCritic(
             self.policy, problem, config.critic_sees_task, config.scale_by_class
@@ -76,11 +80,14 @@ class Rl2(Agent[Rl2Config]):
             )
         self.normalise_task = Normaliser(problem.feature_size * self.uses_task)
         self.pieces = Pieces(
-            width=4 * config.memory + sum(config.encoder) + 2 * sum(config.hidden),
-            cpu_rows=64,  # a recurrent step is slow on few rows
+            width=4 * config.memory
+            + sum(config.encoder)
+            + 2 * sum(config.hidden)
+            + problem.pixel_count,
+            cpu_rows=8 if problem.pixel_count > 2000 else 64,  # a recurrent step is slow on few
             # A user's code may draw random numbers, which threads would race for.
             threaded=type(self).__module__ == __name__
-            and not (config.encoder_module or config.memory_module),
+            and not (config.encoder_module or config.memory_module or config.image_module),
         )
 
     def configure_optimisers(self) -> None:
@@ -93,12 +100,21 @@ class Rl2(Agent[Rl2Config]):
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:
         trial = problem.trial_episodes * problem.horizon
-        options: dict[str, Any] = {"tasks_per_batch": min(max(12_800 // trial, 16), 256)}
-        options["episodes"] = problem.trial_episodes
-        if problem.discrete:
-            options |= {"entropy_bonus": 0.03, "hidden": (64,), "lr": 3e-3, "value_weight": 5.0}
+        tasks = min(max(12_800 // trial, 16), 256)
+        options: dict[str, Any] = {
+            "tasks_per_batch": max(problem.affordable_steps(tasks * trial) // trial, 2),
+            "episodes": problem.trial_episodes,
+            "hold_memory": problem.trial_episodes > 1,
+            "memory_steps": 2 * trial,
+            "lr": 1e-3 if problem.images else 3e-3,
+        }
+        if problem.sparse_rewards:  # a choice may pay an episode later
+            gamma, gae_lambda = discounts_spanning(problem.horizon, problem.trial_episodes)
+            options |= {"gamma": gamma, "gae_lambda": gae_lambda, "chunk_steps": min(trial, 1000)}
+        if not problem.continuous_size:
+            options |= {"entropy_bonus": 0.03, "hidden": (64,), "value_weight": 5.0}
         if "bandit" in problem.kind:  # one episode holds all the pulls
-            options |= {"episodes": 1, "gamma": 1.0}
+            options |= {"episodes": 1, "hold_memory": False, "gamma": 1.0}
         return options
 
     def batch_shape(self) -> dict[str, int]:
@@ -116,6 +132,8 @@ class Rl2(Agent[Rl2Config]):
     def measure_scales(self, sampler: Sampler) -> None:
         trials = self.collect(sampler)
         self.policy.normalise.update(trials.inputs, trials.mask)
+        if self.policy.images:
+            self.policy.images.fit(trials.pixels, trials.mask)
 
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:
         trials = self.collect(sampler)
@@ -132,10 +150,12 @@ class Rl2(Agent[Rl2Config]):
         state = self.initial_state(tasks)
         episodes = sampler.collect_trial(tasks, self.policy, state, self.config.episodes)
         inputs = trial_inputs(episodes, self.config)
-        (action, reward), mask = pack((episodes.action, episodes.reward), episodes.mask)
+        pixels = None if episodes.pixels is None else episodes.pixels[:, :, :-1]
+        steps = (episodes.action, episodes.reward, pixels)
+        (action, reward, pixels), mask = pack(steps, episodes.mask)
         classes = self.critic.return_scale.classes(tasks)
         task = tasks.features if self.uses_task else None
-        return to_device(Trials(inputs, action, reward, mask, classes, task), self.device)
+        return to_device(Trials(inputs, action, reward, mask, classes, task, pixels), self.device)
 
     # 2. Advantages
 
@@ -158,6 +178,7 @@ class Rl2(Agent[Rl2Config]):
             elapsed=(time[:length] / longest).expand(count, length).unsqueeze(-1),
             remaining=(steps_left / steps_left[0]).expand(count, length),
             task=task,
+            pixels=trials.pixels,
         )
         in_chunks = partial(cut, length=chunk_length(length, config.chunk_steps))
         steps = steps.map(in_chunks)
@@ -185,8 +206,8 @@ class Rl2(Agent[Rl2Config]):
             memory = self.policy.memory.initial_state(trials)
         found = []
         for chunk in (steps[:, index] for index in range(chunks)):
-            features, following = self.policy(chunk.inputs, memory)
-            log_prob = self.policy.distribution(features).log_prob(chunk.action)
+            features, following = self.policy(chunk.inputs, memory, chunk.pixels)
+            log_prob = self.policy.distribution(features, chunk.inputs).log_prob(chunk.action)
             found.append((memory, log_prob, self.critic(features, chunk)))
             memory = following
         return map_tensors(lambda *by_chunk: torch.stack(by_chunk, dim=1), *found)
@@ -195,8 +216,9 @@ class Rl2(Agent[Rl2Config]):
 
     def loss(self, chunks: Chunks, progress: float) -> dict[str, Tensor]:
         """L = L_π + c_v (V − V̂)² − c_e H(π) + c_f (f − f̂)² at each step, beside its terms."""
-        features, _ = self.policy(chunks.inputs, chunks.memory)
-        policy, value = self.policy.distribution(features), self.critic(features, chunks)
+        features, _ = self.policy(chunks.inputs, chunks.memory, chunks.pixels)
+        policy = self.policy.distribution(features, chunks.inputs)
+        value = self.critic(features, chunks)
         log_prob = policy.log_prob(chunks.action)
         log_ratio = (log_prob - chunks.log_prob).where(chunks.mask, 0)
         policy_loss = self.policy_loss(log_prob, log_ratio, chunks.advantage)
@@ -243,7 +265,8 @@ class Rl2A2c(Rl2):
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:
         options = super().defaults(problem)
-        return options | {"lr": 3e-3, "tasks_per_batch": max(options["tasks_per_batch"] // 2, 16)}
+        tasks = options["tasks_per_batch"]
+        return options | {"tasks_per_batch": max(tasks // 2, min(tasks, 16))}
 
     def policy_loss(self, log_prob: Tensor, log_ratio: Tensor, advantage: Tensor) -> Tensor:
         """L_π = −log π A."""

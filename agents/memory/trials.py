@@ -21,6 +21,7 @@ class Trials(Batch):
     mask: Tensor  # [trial, time]
     classes: Tensor  # [trial, class]
     task: Tensor | None  # [trial, feature], if the agent `uses_task`
+    pixels: Tensor | None = None  # [trial, time, pixel]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Steps(Batch):
     elapsed: Tensor  # [row, time, 1], as a share of the longest trial
     remaining: Tensor  # [row, time], the discounted steps left, as a share of those at the start
     task: Tensor | None  # [row, time, feature], normalised
+    pixels: Tensor | None  # [row, time, pixel]
 
 
 @dataclass(frozen=True)

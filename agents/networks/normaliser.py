@@ -15,8 +15,10 @@ class Normaliser(nn.Module):
     shift: Tensor  # the same in single precision, ready for use
     scale: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, unchanged: slice = slice(0)) -> None:
+        """`unchanged` columns, such as a mask's flags, pass through as they are."""
         super().__init__()
+        self.unchanged = unchanged
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
@@ -63,3 +65,4 @@ class Normaliser(nn.Module):
         # An input that has never varied, beyond rounding, is left at its own scale.
         std = self.variance.sqrt()
         self.scale.copy_(std.where(std > 1e-6 * self.mean.abs() + 1e-12, 1))
+        self.shift[self.unchanged], self.scale[self.unchanged] = 0, 1

@@ -31,6 +31,8 @@ class ReturnScale(Normaliser):
     With `by_class`, each class of task has its own, so that large rewards in one drown no other.
     """
 
+    measured_anew = True  # by a run that starts from another, whose rewards may differ
+
     def __init__(self, problem: Problem, by_class: bool) -> None:
         if by_class and len(problem.groups) < 2:
             raise UsageError("agent.scale_by_class needs tasks in several classes, such as ml10")

@@ -29,7 +29,7 @@ class Harlow(TaskDistribution):
 
     observation_space = Box(-1, 1, (len(VIEW),))
     action_space = Discrete(2)
-    cheap, trial_episodes = True, 1
+    cheap, sparse_rewards, trial_episodes = True, True, 1
 
     def draw(self, rng: Generator) -> Task:
         paying, other = (rng.choice(OBJECTS, 2, replace=False) + 1) / OBJECTS

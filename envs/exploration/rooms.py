@@ -95,7 +95,7 @@ class Gridworld(TaskDistribution):
     size: Side = option(5, "cells along a side of the room")
     horizon: Count = option(15, "steps in an episode")
 
-    cheap, trial_episodes = True, 4
+    cheap, sparse_rewards, trial_episodes = True, True, 4
 
     def __post_init__(self) -> None:
         self.observation_space = Box(0, self.size - 1, (2,))
@@ -116,7 +116,7 @@ class DarkRoom(TaskDistribution):
     size: Side = option(9, "cells along a side of the room")
     horizon: Count = option(20, "steps in an episode")
 
-    cheap, trial_episodes = True, 10
+    cheap, sparse_rewards, trial_episodes = True, True, 10
 
     def __post_init__(self) -> None:
         self.observation_space = Discrete(self.size**2)

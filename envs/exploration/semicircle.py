@@ -27,7 +27,7 @@ class Semicircle(TaskDistribution):
 
     observation_space = Box(-np.inf, np.inf, (2,), np.float64)
     action_space = Box(-MAX_MOVE, MAX_MOVE, (2,))
-    cheap, trial_episodes = True, 3
+    cheap, sparse_rewards, trial_episodes = True, True, 3
 
     def draw(self, rng: Generator) -> Task:
         angle = rng.uniform(0, math.pi)

@@ -28,7 +28,7 @@ class TMaze(TaskDistribution):
 
     observation_space = Box(-1, 1, (2,))
     action_space = Discrete(4)
-    cheap, trial_episodes = True, 1
+    cheap, sparse_rewards, trial_episodes = True, True, 1
 
     def __post_init__(self) -> None:
         self.horizon = self.length + 1 + 2 * self.active

@@ -34,6 +34,7 @@ class Trace:
 
     numbers: list[Array] = field(default_factory=list)  # every observation and reward
     faults: dict[str, str] = field(default_factory=dict)  # one example of each kind
+    reported: set[str] = field(default_factory=set)  # the user's own metrics that it met
 
     def same_as(self, other: "Trace") -> bool:
         return len(self.numbers) == len(other.numbers) and all(
@@ -69,6 +70,9 @@ def _problems(distribution: TaskDistribution) -> Iterator[str]:
         yield "unseeded randomness: one seed drew different tasks; use only the rng that is given"
     traces = list(map(trace, tasks))
     yield from {kind: text for trace in traces for kind, text in trace.faults.items()}.values()
+    for name in problem.metrics:
+        if not any(name in trace.reported for trace in traces):
+            yield f"no step under random actions reported the metric {name!r}"
     if not traces[0].same_as(trace(tasks[0], global_seed=1)):
         yield (
             "unseeded randomness, or state left by another task: the same task, seed and actions "
@@ -102,8 +106,13 @@ def _trace(distribution: TaskDistribution, problem: Problem, task: Task) -> Trac
     with closing(distribution.make_env(rows, seeding.stream(0, "environment"))) as env:
         look_at(env.reset())
         for _ in range(min(problem.horizon, MAX_STEPS)):
-            action = decode(rng.uniform(-1, 1, (ROWS, problem.action_size)))
-            step = checked(env.step(action, active), active)
+            action = rng.uniform(-1, 1, (ROWS, problem.action_size))
+            if problem.masked:
+                action = np.where(np.asarray(env.action_mask()), action, -2)
+            step = checked(env.step(decode(action), active), active)
+            for name, values in (step.metrics or {}).items():
+                if not np.isnan(values).all():
+                    trace.reported.add(name)
             look_at(step.observation)
             trace.numbers.append(np.asarray(step.reward)[active])
             if not np.isfinite(trace.numbers[-1]).all():

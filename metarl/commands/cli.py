@@ -62,6 +62,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     train.add_argument("--config", metavar="FILE", help="settings in TOML; flags override them")
     train.add_argument("--out", metavar="DIR", help="a new directory (default: one under runs/)")
     value(train, "--seed", "N", "of weights, task draws and noise (default: 0)")
+    train.add_argument("--start-from", metavar="RUN", help="begin with that run's weights")
     value(train, "--first-horizon", "N", "start with training episodes cut to N steps")
     value(train, "--jobs", "N", "pieces that a batch is cut into; raise it to use more cores")
     value(train, "--validations", "N", "how often over the budget to validate (default: 10)")
@@ -72,10 +73,16 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
         value(sub, "--steps", "N", "total budget in environment steps")
         value(sub, "--minutes", "M", "total budget in minutes")
 
-    evaluate = command("eval", "score a run, by default on held-out tasks")
+    evaluate = command(
+        "eval",
+        "score a run, by default on held-out tasks",
+        epilog="--tasks.OPTION V changes an option of the tasks that are scored.",
+    )
+    evaluate.add_argument("--on", metavar="TASKS", help="other tasks: a name, or module:attribute")
     value(evaluate, "--tasks", "N", "how many, balanced over classes")
     evaluate.add_argument("--deterministic", action="store_true", help="last stage without noise")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument("--per-task", action="store_true", help="JSON with each task's scores")
     for sub in (train, resume, evaluate):
         value(sub, "--workers", "N", "rollout processes; 0 runs in process (default: the cores)")
         sub.add_argument("--device", metavar="auto|cpu|cuda", help="where the learner runs")
@@ -88,15 +95,21 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     video = command("video", "film a held-out task before and after adaptation")
     video.add_argument("--out", metavar="FILE", help=".mp4 or .gif (default: DIR/video.mp4)")
     video.add_argument("--group", metavar="CLASS", help="film a task of this class")
-    for sub in (resume, evaluate, video):
+
+    export = command("export", "write one step of a run's policy as an ONNX model")
+    export.add_argument("--out", metavar="FILE.onnx", help="default: DIR/policy.onnx")
+    value(export, "--features", "X,Y", "the task, for an oracle")
+    export.add_argument("--group", metavar="CLASS", help="the task's class, for private heads")
+    for sub in (resume, evaluate, video, export):
         sub.add_argument("run", metavar="DIR", help="the run's directory")
-    for sub in (evaluate, video):
-        sub.add_argument("--split", metavar="train|validation|test", help="default: test")
+    for sub in (evaluate, video, export):
         sub.add_argument(
             "--checkpoint",
             metavar="best|latest",
             help="default: the latest, unless the best is clearly better",
         )
+    for sub in (evaluate, video):
+        sub.add_argument("--split", metavar="train|validation|test", help="default: test")
         value(sub, "--stages", "K", "stages of adaptation (default: as in training)")
         value(sub, "--seed", "N", "of the task draw and the noise (default: 0)")
 
@@ -139,7 +152,7 @@ def run(words: list[str]) -> int:
     extra: dict[str, Any] = {}
     if name == "train":
         words, extra["agent_options"] = split_options(words, "agent")
-    if name in ("train", "check"):
+    if name in ("train", "eval", "check"):
         words, extra["task_options"] = split_options(words, "tasks")
     for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
         if flag not in commands[name].flags():
@@ -160,7 +173,7 @@ def run(words: list[str]) -> int:
         path = shlex.quote(str(getattr(metarl, name)(**arguments)))
         print(f"Saved {path}\nNext: metarl eval {path}")
     elif name == "eval":
-        as_json = arguments.pop("json", False)
+        as_json = arguments.pop("json", False) or "per_task" in arguments
         with printing.output_to_stderr():  # an environment's own printing must not spoil the JSON
             result = metarl.evaluate(**arguments)
         if as_json:

@@ -1,24 +1,30 @@
 """`metarl eval`."""
 
+import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metarl.core.errors import RunError, exit_is_failure
+import numpy as np
+
+from metarl.core.errors import RunError, UsageError, exit_is_failure
 from metarl.core.isolation import isolated
 from metarl.core.options import Natural, Stages, convert
 from metarl.run import registry, sizes, trained_tasks
 from metarl.run.config import Setup, TaskCount, identity_in
 from metarl.run.files import PathLike, as_json
 from metarl.run.run_dir import RunDir, Which
-from metarl.run.stored import identity_of, stored_setup
+from metarl.run.stored import identity_of, other_tasks, stored_setup
 from metarl.tasks import Split, Task, TaskDistribution
+from metarl.tasks.digests import task_digests
 from metarl.training.experiment import Request
 from metarl.training.signals import stoppable
 
 from .paradigms import experiment_class
 
 log = logging.getLogger("metarl")
+
+POOL_CHECKED = 5000
 
 
 @exit_is_failure()
@@ -27,6 +33,8 @@ def evaluate(
     *,
     split: Split = "test",
     tasks: int | TaskDistribution | None = None,
+    on: str | TaskDistribution | None = None,
+    task_options: Mapping[str, Any] | None = None,
     count: int | None = None,
     stages: int | None = None,
     seed: int = 0,
@@ -40,7 +48,8 @@ def evaluate(
     """Score a run, and return the object that `metarl eval --json` prints.
 
     `tasks` is how many to score or, for a run trained on an object, that object. In that case
-    `count` is how many. `per_task` adds each task's scores.
+    `count` is how many. `on` names other tasks to score on, and `task_options` changes their
+    options, or those of the run's own. `per_task` adds each task, with its scores.
     """
     if not isinstance(tasks, TaskDistribution | None):
         tasks, count = None, tasks
@@ -50,6 +59,9 @@ def evaluate(
     directory = RunDir.open(run)
     checkpoint = checkpoint or directory.default_checkpoint()
     weights = directory.load(checkpoint)
+    if on is not None and tasks is not None:
+        raise UsageError("on and tasks both give the tasks to score on; give only one")
+    tasks = other_tasks(directory, tasks if on is None else on, task_options)
     setup = stored_setup(directory, tasks, workers=workers, device=device)
     weights.restore(setup.agent)
     stages = stages or setup.agent.stages
@@ -81,6 +93,7 @@ def evaluate(
         "deterministic": deterministic,
         "held_out": not on_training_split and _held_out(directory, setup, drawn, own_tasks),
         "tasks": count,
+        "distinct_tasks": _distinct(drawn),
         **scores,
     }
     full: dict[str, Any] = as_json(result | details)
@@ -88,13 +101,42 @@ def evaluate(
         directory.save_evaluation(full | {"fingerprint": fingerprint and vars(fingerprint)})
     except RunError as error:
         log.warning(f"The scores were not saved: {error}")
-    return full if per_task else {key: full[key] for key in result}
+    if not per_task:
+        return {key: full[key] for key in result}
+    full["per_task"]["task"] = json.loads(json.dumps(drawn, default=_plain, skipkeys=True))
+    return full
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+def _distinct(tasks: Sequence[Task]) -> int | None:
+    """How many differ, where they come from a pool so small that they repeat."""
+    digests = task_digests(tasks[:POOL_CHECKED])
+    distinct = len(np.unique(digests))
+    complete = len(tasks) <= POOL_CHECKED or distinct <= POOL_CHECKED / 10
+    return distinct if complete and digests.all() and distinct < len(tasks) else None
 
 
 def _held_out(
     run: RunDir, setup: Setup, tasks: Sequence[Task], own_tasks: bool | None
 ) -> bool | None:
     """Whether none of the tasks was trained on, or None if that cannot be known."""
+    by_itself = _held_out_from_its_own_training(run, setup, tasks, own_tasks)
+    if by_itself is False or not run.inherited_tasks_file.exists():
+        return by_itself
+    classes = setup.tasks._classes_in(tasks)
+    compared = tasks[:POOL_CHECKED] if classes is None else [{"class": name} for name in classes]
+    return (
+        trained_tasks.are_held_out(compared, trained_tasks.read(run.inherited_tasks_file))
+        and by_itself
+    )
+
+
+def _held_out_from_its_own_training(
+    run: RunDir, setup: Setup, tasks: Sequence[Task], own_tasks: bool | None
+) -> bool | None:
     if (classes := setup.tasks._classes_in(tasks)) is not None:
         # A folder of classes may have changed since the run was trained.
         return classes.isdisjoint(run.problem().groups)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metarl.reporting.measures import MEASURES, measures_in
+from metarl.reporting.measures import MEASURES, measure_named, measures_in
 from metarl.run import registry
 
 
@@ -42,10 +42,13 @@ def print_list() -> None:
 def print_options(agent: str, tasks: str, task_options: Mapping[str, Any]) -> None:
     """Each option of the pair, with the value that it would train with."""
     from metarl.core.options import option_fields
-    from metarl.run.config import resolve
 
-    setup = resolve([{"agent": agent, "tasks": tasks}, {"tasks": task_options}])
-    for section, owner in (("agent", setup.agent.config), ("tasks", setup.tasks)):
+    from .train import new_experiment
+
+    layers: Any = [{"agent": agent, "tasks": tasks}, {"tasks": task_options, "workers": 0}]
+    with new_experiment(layers, None, ray=None) as (setup, _):
+        owners = {"agent": setup.agent.config, "tasks": setup.tasks}
+    for section, owner in owners.items():
         rows = []
         for field in option_fields(owner):
             value = getattr(owner, field.name)
@@ -61,7 +64,7 @@ def print_evaluation(result: Mapping[str, Any]) -> None:
     options = options.replace("seed ", "tasks.seed ", 1)
     title = f"{result['agent']} (run seed {result['run_seed']}) on {result['scored_on']}"
     print(title + (f" ({options})" if options else ""))
-    measures = measures_in(result)
+    measures = measures_in(result) + result.get("metrics", [])
     main = MEASURES[measures[0]]
     noise = "last stage without noise, " if result["deterministic"] else "sampled actions, "
     print(
@@ -76,12 +79,14 @@ def print_evaluation(result: Mapping[str, Any]) -> None:
         )
     elif not result["held_out"]:
         print("These tasks are not held out: training draws from the same ones.")
+    if distinct := result["distinct_tasks"]:
+        print(f"Only {distinct:,} of the tasks differ, so intervals say nothing of any others.")
     rows = [(f"after {stage[main.seen]} {main.unit}", stage) for stage in result["curve"]]
     if len(rows) == 1:
         rows = [(result["agent"], result)]
     if result.get("gain") is not None:
         gain = {"return": result["gain"], "return_ci": result["gain_ci"]}
-        rows.append(("gain, paired by task", gain | {"success": None, "success_ci": None}))
+        rows.append(("gain, paired by task", gain))
     rows.append((main.chance, result["random"]))
     if len(result["classes"]) > 1:
         rows += result["classes"].items()
@@ -96,9 +101,9 @@ def print_evaluation(result: Mapping[str, Any]) -> None:
 
 
 def _cell(figures: Mapping[str, Any], measure: str) -> str:
-    value, interval = figures[measure], figures[f"{measure}_ci"]
+    value, interval = figures.get(measure), figures.get(f"{measure}_ci")
     if value is None:
         return "diverged" if measure == "return" else ""
-    style = ".1%" if MEASURES[measure].fraction else ".4g" if abs(value) < 1000 else ".0f"
+    style = ".1%" if measure_named(measure).fraction else ".4g" if abs(value) < 1000 else ".0f"
     bounds = f"  [{interval[0]:{style}}, {interval[1]:{style}}]" if interval else ""
     return format(value, style) + bounds

@@ -1,9 +1,9 @@
 """What the sampler returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -22,6 +22,9 @@ class Episodes:
     terminated: Tensor  # [task, episode]; false where a time limit ended it
     success: Tensor  # [task, episode]; 1 or 0, or NaN if the environment flags none
     memory: State  # the entries of the state that acting changed, as they ended
+    metrics: dict[str, Tensor] = field(default_factory=dict)  # [task, episode]; the user's own
+    pixels: Tensor | None = None  # [task, episode, time + 1, pixel], where images are kept apart
+    states: State = field(default_factory=dict)  # [task, episode, time, ...], if asked for
 
     @cached_property
     def mask(self) -> Tensor:  # [task, episode, time]
@@ -50,8 +53,11 @@ class Episodes:
         if len(parts) == 1:
             return parts[0]
 
-        def joined(name: str) -> Tensor:
-            tensors = [getattr(part, name) for part in parts]
+        def joined(tensors: list[Any]) -> Any:
+            if isinstance(tensors[0], dict):
+                return {key: joined([part[key] for part in tensors]) for key in tensors[0]}
+            if tensors[0] is None:
+                return None
             if tensors[0].dim() > 2:
                 longest = max(tensor.shape[2] for tensor in tensors)
                 tensors = [_pad_time(tensor, longest) for tensor in tensors]
@@ -60,8 +66,10 @@ class Episodes:
         memory = parts[-1].memory
         if dim == 0:
             memory = {key: torch.cat([part.memory[key] for part in parts]) for key in memory}
-        names = ("observation", "action", "reward", "length", "terminated", "success")
-        return cls(**{name: joined(name) for name in names}, memory=memory)
+        names = (field.name for field in fields(cls) if field.name != "memory")
+        return cls(
+            **{n: joined([getattr(part, n) for part in parts]) for n in names}, memory=memory
+        )
 
 
 def _pad_time(tensor: Tensor, length: int) -> Tensor:

@@ -26,6 +26,11 @@ class Learner(nn.Module, ABC, Generic[ConfigT]):
     Config: ClassVar[type[Any]] = NoOptions  # a dataclass, whose fields are `--agent.OPTION`s
     paradigm: ClassVar[str]
     trainable: ClassVar[bool] = True
+    reads_pixels: ClassVar[bool] = False  # if not, images are flattened into the observation
+    # `--start-from` takes these options from the other run, and does without these of its modules
+    # where they do not fit.
+    network_options: ClassVar[tuple[str, ...]] = ()
+    replaceable: ClassVar[tuple[str, ...]] = ()
 
     stages: int = 1
 

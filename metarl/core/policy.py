@@ -1,6 +1,7 @@
 """The part of an agent that acts."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from numpy.random import Generator
 from torch import Tensor, nn
@@ -11,8 +12,11 @@ from .episodes import State
 class Policy(nn.Module, ABC):
     """The part of an agent that is copied to the workers.
 
-    A policy whose state changes as it acts plays one episode per task at a time.
+    A policy whose state changes as it acts plays one episode per task at a time. Where the problem
+    has `images`, `act` is also given [task, episode, pixel] `pixels`.
     """
+
+    takes_noise: ClassVar[bool] = False  # `act` takes normal noise in place of `rng`, for export
 
     @abstractmethod
     def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:

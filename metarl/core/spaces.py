@@ -1,20 +1,22 @@
-"""Between Gymnasium's spaces and the flat float vectors that policies read and write.
+"""Between Gymnasium's observations and the flat vectors that policies read.
 
-Observations are flattened, with discrete parts one-hot. A discrete action is one-hot too; a
-continuous one is in units where a bounded box spans [-1, 1].
+Observations are flattened, with discrete parts one-hot. Images may be set aside, as they came.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
 from .errors import UsageError
+from .images import image_in
 
 Array = NDArray[Any]
+KeyPath = tuple[str | int, ...]
+SUPPORTED = (Box, Discrete, MultiDiscrete, MultiBinary)
 
 
 class Misfit(UsageError):
@@ -25,13 +27,42 @@ class Misfit(UsageError):
         self.row = row
 
 
-def require_supported(observation_space: Space[Any], action_space: Space[Any]) -> None:
-    layout(observation_space)
-    if not isinstance(action_space, Box | Discrete):
-        name = type(action_space).__name__
-        raise UsageError(f"{name} actions are not supported; use Box or Discrete")
-    if isinstance(action_space, Box) and not np.issubdtype(action_space.dtype, np.floating):
-        raise UsageError(f"Box actions of {action_space.dtype} are not supported; use Discrete")
+def is_composite(space: Space[Any]) -> bool:
+    return type(space) is not Box and isinstance(space, Dict | Tuple)
+
+
+def parts_of(space: Any) -> Any:
+    return space.items() if isinstance(space, Dict) else enumerate(space)
+
+
+def leaves(space: Space[Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space[Any]]]:
+    """The spaces inside any nest of `Dict` and `Tuple`, in the order that they are flattened in."""
+    if is_composite(space):
+        for key, part in parts_of(space):
+            yield from leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def row_of(batch: Any, row: Any) -> Any:
+    """Of values that are batched as in Gymnasium's vector environments."""
+    if isinstance(batch, dict):
+        return {key: row_of(part, row) for key, part in batch.items()}
+    return tuple(row_of(part, row) for part in batch) if isinstance(batch, tuple) else batch[row]
+
+
+def require_readable(space: Space[Any]) -> None:
+    """Text, graphs and sequences are refused, with the wrapper that removes them."""
+    unreadable = [(path, leaf) for path, leaf in leaves(space) if not isinstance(leaf, SUPPORTED)]
+    if not unreadable:
+        return
+    (path, leaf), dropped = unreadable[0], {path[0] for path, _ in unreadable if path}
+    kept = [key for key, _ in parts_of(space) if key not in dropped] if path else []
+    remedy = "turn them into numbers with gymnasium.wrappers.TransformObservation"
+    if kept and all(len(path) == 1 for path, _ in unreadable):
+        remedy = f"remove them with gymnasium.wrappers.FilterObservation(env, {kept!r})"
+    where = f" (observation{''.join(f'[{key!r}]' for key in path)})" * bool(path)
+    raise UsageError(f"{type(leaf).__name__} observations{where} are not supported; {remedy}")
 
 
 def layout(space: Space[Any]) -> Any:
@@ -46,20 +77,7 @@ def layout(space: Space[Any]) -> Any:
         return {key: layout(part) for key, part in space.items()}
     if isinstance(space, Tuple):
         return [layout(part) for part in space]
-    raise UsageError(
-        f"{type(space).__name__} observations are not supported; "
-        "use Box, Discrete, MultiDiscrete, Dict or Tuple"
-    )
-
-
-def same_actions(first: Space[Any], second: Space[Any]) -> bool:
-    """Whether a policy's output means the same in both."""
-    if layout(first) != layout(second):
-        return False
-    if isinstance(first, Box) and isinstance(second, Box):
-        bounds = np.array([[first.low, first.high], [second.low, second.high]])
-        return np.array_equal(*bounds) or np.allclose(bounds[0], bounds[1], atol=0)
-    return True
+    return type(space).__name__, space.shape
 
 
 def one_hot(index: Array, size: int) -> Array:
@@ -70,7 +88,7 @@ def one_hot(index: Array, size: int) -> Array:
 def stack(space: Space[Any], observations: Sequence[Any], name: str = "observation") -> Any:
     """Single observations as a batch."""
     if space.shape is None:
-        return {
+        parts = {
             key: stack(
                 part,
                 [_part(each, key, name, row) for row, each in enumerate(observations)],
@@ -78,6 +96,7 @@ def stack(space: Space[Any], observations: Sequence[Any], name: str = "observati
             )
             for key, part in parts_of(space)
         }
+        return parts if isinstance(space, Dict) else tuple(parts.values())
     try:
         batch = np.array(observations)
         if batch.dtype.kind in "biuf" and _fits(batch.shape[1:], space):
@@ -88,34 +107,73 @@ def stack(space: Space[Any], observations: Sequence[Any], name: str = "observati
     return np.concatenate(rows)
 
 
-def encode(space: Space[Any], batch: Any, active: Array, name: str = "observation") -> Array:
+def encode(
+    space: Space[Any],
+    batch: Any,
+    active: Array,
+    name: str = "observation",
+    images: list[Array] | None = None,
+) -> Array:
     """Observations, batched as Gymnasium's vector environments do, as [row, observation].
 
-    `active` is [row]. The other rows have finished, and may hold any values.
+    `active` is [row]. The other rows have finished, and may hold any values. If a list of
+    `images` is given, each image goes there instead, as [row, pixel].
     """
     if space.shape is None:  # a Dict or a Tuple
         parts = [
-            encode(part, _part(batch, key, name), active, f"{name}[{key!r}]")
+            encode(part, _part(batch, key, name), active, f"{name}[{key!r}]", images)
             for key, part in parts_of(space)
         ]
         return np.concatenate(parts, axis=1)
     values = _numbers(space, batch, len(active), name)
+    if images is not None and (image := image_in(space)):
+        if image.is_bytes and values.dtype != np.uint8:
+            fits = (values >= 0) & (values <= 255) & (values == np.round(values))
+            for row in np.flatnonzero(active & ~fits.all(1)).tolist():
+                raise Misfit(f"{name} has values that are not bytes, which {space} needs", row)
+            values = np.where(fits, values, 0)
+        images.append(values)
+        return values[:, :0]
     if isinstance(space, Box):
         return values
-    if isinstance(space, Discrete):
+    if isinstance(space, MultiBinary):
+        encoded, valid = values == 1, np.count_nonzero((values == 0) | (values == 1), axis=1)
+    elif isinstance(space, Discrete):
         encoded = one_hot(values[:, 0] - space.start, int(space.n))
+        valid = encoded.sum(1)
     else:
         assert isinstance(space, MultiDiscrete)
         columns = (values - space.start.ravel()).T
         encoded = np.concatenate(list(map(one_hot, columns, space.nvec.flat)), axis=1)
-    if np.count_nonzero(encoded) != values.size:
-        for row in np.flatnonzero(active & (encoded.sum(1) != values.shape[1])).tolist():
+        valid = encoded.sum(1)
+    if valid.sum() != values.size:
+        for row in np.flatnonzero(active & (valid != values.shape[1])).tolist():
             raise Misfit(f"{name} is {values[row].squeeze()}, which is outside {space}", row)
-    return encoded
+    return np.asarray(encoded)
 
 
-def parts_of(space: Any) -> Any:
-    return space.items() if isinstance(space, Dict) else enumerate(space)
+def decode(space: Space[Any], vector: Array, pixels: Array | None) -> Any:
+    """The inverse of `encode`, for [..., observation] vectors and any [..., pixel] images."""
+    unread: dict[str, Any] = {"vector": vector, "pixels": pixels}
+
+    def take(source: str, size: int) -> Array:
+        taken, unread[source] = np.split(unread[source], [size], axis=-1)
+        return np.asarray(taken)
+
+    def read(space: Any) -> Any:
+        if is_composite(space):
+            parts = {key: read(part) for key, part in parts_of(space)}
+            return parts if isinstance(space, Dict) else tuple(parts.values())
+        if isinstance(space, Discrete | MultiDiscrete):
+            sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
+            values = np.stack([take("vector", size).argmax(-1) for size in sizes], axis=-1)
+            values = values + np.ravel(space.start)
+        else:
+            source = "pixels" if pixels is not None and image_in(space) else "vector"
+            values = take(source, int(np.prod(space.shape)))
+        return values.astype(space.dtype).reshape(*vector.shape[:-1], *space.shape)
+
+    return read(space)
 
 
 def _part(whole: Any, key: Any, name: str, row: int | None = None) -> Any:
@@ -146,29 +204,3 @@ def _numbers(space: Space[Any], batch: Any, rows: int, name: str, row: int | Non
     if not _fits(values.shape[1:], space):
         raise Misfit(f"{name} has shape {values.shape[1:]}, but its space has {space.shape}", row)
     return values.reshape(rows, -1)
-
-
-def action_decoder(space: Space[Any], start_inside: bool = True) -> Callable[[Array], Array]:
-    """A function from a policy's [row, action] to a batch of actions inside the space.
-
-    On an axis with one bound, `start_inside` moves a policy's zero to the nearest legal action.
-    Otherwise all of its noise might be clipped away, and nothing could be learned.
-    """
-    if isinstance(space, Discrete):
-        return lambda one_hot: (one_hot.argmax(axis=1) + space.start).astype(
-            space.dtype, copy=False
-        )
-    assert isinstance(space, Box)
-    # Some environments write "unbounded" as the largest float.
-    bounded = (np.abs(space.low) < 1e30) & (np.abs(space.high) < 1e30)
-    low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
-    centre, radius = (high + low) / 2, (high - low) / 2
-    if start_inside:
-        centre = centre.clip(space.low, space.high)
-
-    def decode(action: Array) -> Array:
-        scaled = centre + radius * action.reshape(-1, *space.shape)
-        clipped: Array = np.minimum(np.maximum(scaled, space.low), space.high)
-        return clipped.astype(space.dtype, copy=False)
-
-    return decode

@@ -15,7 +15,7 @@ from metarl.core.text import printable
 
 from . import statistics
 from .groups import Group
-from .measures import MEASURES
+from .measures import MEASURES, measure_named
 from .statistics import band
 
 STYLE: Any = {
@@ -31,7 +31,11 @@ STYLE: Any = {
 
 def figures(groups: Sequence[Group]) -> Iterator[tuple[str, str, bytes]]:
     """A name, a caption and a PNG for each figure that has something to show."""
-    for measure in MEASURES:
+    own = dict.fromkeys(name for group in groups for name in group.metrics)
+    files = {name: name for name in MEASURES} | {
+        n: f"metric{i}" for i, n in enumerate(own, start=1)
+    }
+    for measure, file in files.items():
         for name, caption, draw in (
             ("learning", "{} after adaptation, on validation tasks (faint: training)", _learning),
             ("adaptation", "{} on test tasks, as the agent sees more of each", _adaptation),
@@ -47,8 +51,9 @@ def figures(groups: Sequence[Group]) -> Iterator[tuple[str, str, bytes]]:
                 figure.legend(loc="outside upper center", ncols=min(len(groups) + 1, 3))
                 image = io.BytesIO()
                 figure.savefig(image, format="png")
-            caption = caption.format(MEASURES[measure].label.capitalize())
-            yield f"{name}-{measure}", f"{caption}.", image.getvalue()
+            label = measure_named(measure).label
+            caption = caption.format(label if measure in own else label.capitalize())
+            yield f"{name}-{file}", f"{caption}.", image.getvalue()
 
 
 def _label(group: Group) -> str:
@@ -78,7 +83,7 @@ def _learning(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
             drawn = True
         elif not training and group.label != "random" and (level := _estimate(group, measure)):
             axes.axhline(level[0], color=colour, linestyle="--", label=f"{_label(group)} (test)")
-    axes.set_xlabel(MEASURES[measure].steps)
+    axes.set_xlabel(measure_named(measure).steps)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _finish(axes, groups, measure)
     return drawn
@@ -88,14 +93,14 @@ def _adaptation(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
     drawn = False
     for index, group in enumerate(groups):
         if group.scores(measure):
-            seen = [stage[MEASURES[measure].seen] for stage in group.evaluations[0]["curve"]]
+            seen = [stage[measure_named(measure).seen] for stage in group.evaluations[0]["curve"]]
             mean, low, high = np.array(
                 [_estimate(group, measure, stage) or [np.nan] * 3 for stage in range(len(seen))]
             ).T
             axes.plot(seen, mean, "o-", color=f"C{index}", label=_label(group))
             axes.vlines(seen, low, high, color=f"C{index}")
             drawn |= len(seen) > 1
-    axes.set_xlabel(f"{MEASURES[measure].unit} on the task")
+    axes.set_xlabel(f"{measure_named(measure).unit} on the task")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _finish(axes, groups, measure)
     return drawn
@@ -136,8 +141,8 @@ def _classes(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
         yticklabels=list(map(printable, names)),
         ylim=(len(names) - 0.5, -0.5),
     )
-    axes.set_xlabel(measure)
-    if MEASURES[measure].fraction:
+    axes.set_xlabel(printable(measure))
+    if measure_named(measure).fraction:
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     assert isinstance(axes.figure, Figure)
@@ -171,9 +176,9 @@ def _fit(axes: Axes, groups: Sequence[Group], measure: str) -> bool:
 def _finish(axes: Axes, groups: Sequence[Group], measure: str) -> None:
     chance = [result["random"].get(measure) for group in groups for result in group.evaluations]
     if chance and None not in chance:
-        label = f"{MEASURES[measure].chance} (test)"
+        label = f"{measure_named(measure).chance} (test)"
         axes.axhline(np.mean(chance), color="grey", linestyle=":", label=label)
-    axes.set_ylabel(MEASURES[measure].label)
-    if MEASURES[measure].fraction:
+    axes.set_ylabel(measure_named(measure).label)
+    if measure_named(measure).fraction:
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -46,6 +46,9 @@ class Recorder(BatchEnv):
             self.pictures[self.time] = self.env.render()
         return step
 
+    def action_mask(self) -> Array | None:
+        return self.env.action_mask()
+
 
 @dataclass
 class Take:

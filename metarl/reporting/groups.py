@@ -62,9 +62,17 @@ class Group:
     def evaluations(self) -> list[Result]:
         return [run.evaluation for run in self.runs if run.evaluation]
 
+    @property
+    def metrics(self) -> list[str]:
+        """The user's own, which all of its runs were scored on."""
+        named = [result.get("metrics", []) for result in self.evaluations]
+        return [name for name in next(iter(named), []) if all(name in each for each in named)]
+
     def scores(self, measure: str) -> list[Array]:
         """Each run's [task, stage] scores, or nothing if the tasks have no such measure."""
         if not any(result.get(measure) is not None for result in self.evaluations):
+            return []
+        if not all(measure in result["per_task"] for result in self.evaluations):
             return []
         return [np.array(result["per_task"][measure], float) for result in self.evaluations]
 
@@ -75,9 +83,12 @@ class Group:
         scores = [run[:, stage] for run in self.scores(measure)]
         if measure == "success":  # a run that never succeeds may never have seen the flag
             scores = list(map(np.nan_to_num, scores))
-        if not scores or any(np.isnan(run).any() for run in scores):
+        same_tasks = len({(result["seed"], result["tasks"]) for result in self.evaluations}) == 1
+        if measure in self.metrics and any(np.isnan(run).any() for run in scores):
+            scores, same_tasks = [run[~np.isnan(run)] for run in scores], False  # where reported
+        if not scores or any(np.isnan(run).any() or not len(run) for run in scores):
             return None
-        return statistic(scores, len({(r["seed"], r["tasks"]) for r in self.evaluations}) == 1)
+        return statistic(scores, same_tasks)
 
     def curves(self, tag: str) -> list[tuple[Array, Array]]:
         logged = (
@@ -92,6 +103,7 @@ class Section:
     title: str = ""
     groups: list[Group] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    transfers: list[tuple[Group, "Section"]] = field(default_factory=list)  # its runs, elsewhere
 
     def group(self, label: str) -> Group:
         label = printable(label)
@@ -184,6 +196,9 @@ def _place_elsewhere(run: Run, group: Group, home: Section, sections: list[Secti
             f"Tasks {identity.key} cannot be told apart from {run.path}'s own: {reason}."
         )
     else:
-        target = _section_for(identity, sections).group(f"{group.label}, trained on {home.title}")
+        section = _section_for(identity, sections)
+        target = section.group(f"{group.label}, trained on {home.title}")
+        if not target.runs:
+            home.transfers.append((target, section))
     if all(other.path != run.path for other in target.runs):
         target.runs.append(run)

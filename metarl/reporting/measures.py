@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from metarl.core.text import printable
+
 
 class Measure(NamedTuple):
     label: str
@@ -21,6 +23,11 @@ MEASURES = {
     "accuracy": Measure("accuracy", True, *_BY_EXAMPLES),
     "success": Measure("success", True, *_BY_EPISODES),
 }
+
+
+def measure_named(name: str) -> Measure:
+    """Any name but those above is one of the user's own metrics."""
+    return MEASURES.get(name) or Measure(printable(name), False, *_BY_EPISODES)
 
 
 def measures_in(result: Mapping[str, Any]) -> list[str]:

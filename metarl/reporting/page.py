@@ -45,7 +45,14 @@ def write_page(sections: list[Section], page: Path) -> None:
             write_atomically(page.with_name(f"{page.stem}-figures") / f"{number}-{name}.png", png)
             images.append({"caption": caption, "data": base64.b64encode(png).decode()})
         table += rows
-        shown.append(vars(section) | {"rows": rows, "images": images})
+        for group, other in section.transfers:  # the CSV has these once, under the other tasks
+            label = group.label.removesuffix(f", trained on {section.title}")
+            rows = [
+                *rows,
+                _row(other.title, group) | {"agent": f"{label}, scored on {other.title}"},
+            ]
+        metrics = dict.fromkeys(name for row in rows for name in row["metrics"])
+        shown.append(vars(section) | {"rows": rows, "images": images, "metrics": metrics})
     template = Path(__file__).with_name("page.html").read_text("utf-8")
     html = jinja2.Template(template, autoescape=True).render(sections=shown, measures=MEASURES)
     write_atomically(page, printable(html).encode())
@@ -69,6 +76,7 @@ def _row(title: str, group: Group) -> dict[str, Any]:
         "mean": group.estimate(statistics.mean, main),
         "iqm": group.estimate(statistics.interquartile_mean, main),
         "success": group.estimate(statistics.fraction, "success"),
+        "metrics": {name: group.estimate(statistics.mean, name) for name in group.metrics},
     }
 
 
@@ -77,8 +85,9 @@ def _csv(table: list[dict[str, Any]]) -> str:
     for row in table:
         main = row["measure"]
         line = {name: row[name] for name in COLUMNS} | {f"random_{main}": row["random"]}
-        for name, key in ((main, "mean"), (f"{main}_iqm", "iqm"), ("success", "success")):
-            estimate = row[key] or [""] * len(statistics.Estimate._fields)
+        scores = {main: row["mean"], f"{main}_iqm": row["iqm"], "success": row["success"]}
+        for name, found in (scores | row["metrics"]).items():
+            estimate = found or [""] * len(statistics.Estimate._fields)
             line |= zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True)
         lines.append(line | {"diverged_episodes": row["diverged_episodes"]})
     text = io.StringIO()

@@ -27,13 +27,17 @@ class Agent(Learner[ConfigT]):
 
     policy: Policy
     episodes_per_stage: int = 1
+    holds_state: bool = False  # stages past the trained ones all start as the last of those did
 
     def initial_state(self, tasks: TaskBatch) -> State:
         return {}
 
     def adapt(self, state: State, episodes: Episodes, stage: int) -> State:
         """The state for the stage after `stage`. It must not change the agent itself."""
-        return state | episodes.memory
+        return state if self.holds_after(stage) else state | episodes.memory
+
+    def holds_after(self, stage: int) -> bool:
+        return self.holds_state and stage + 1 >= self.stages
 
     def measure_scales(self, sampler: Sampler) -> None:
         """Collect a batch only to fit normalisers. If it does, that is a run's first iteration."""

@@ -1,7 +1,7 @@
 """The one evaluator: every agent meets each task in stages, and every stage is scored."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from metarl.sampling.sampler import Sampler
 from .agent import Agent, in_stages
 
 # Tasks are evaluated in batches, so that memory does not grow with their number.
-NUMBERS_PER_BATCH = 20_000_000
+BYTES_PER_BATCH = 80_000_000
 TASKS_PER_BATCH = 2000
 
 
@@ -28,6 +28,11 @@ class Scores:
     survivors_returns: Tensor  # [task, stage], of those that did not
     success: Tensor  # [task, stage]; NaN where tasks have no such flag
     reward_by_step: Tensor  # [stage, time], over tasks too; an episode that has ended earns 0
+    metrics: dict[str, Tensor] = field(default_factory=dict)  # [task, stage]; NaN if not reported
+
+    @property
+    def by_name(self) -> dict[str, Tensor]:
+        return {"return": self.returns, "success": self.success} | self.metrics
 
 
 def random_agent(problem: Problem) -> Agent[Any]:
@@ -41,20 +46,20 @@ def score_tasks(
     agent: Agent[Any], sampler: Sampler, tasks: TaskBatch, stages: int, deterministic: bool = False
 ) -> Scores:
     problem = sampler.problem
-    step_size = problem.observation_size + problem.action_size
     state_size = sum(value.numel() for value in agent.initial_state(tasks[:1]).values())
-    per_task = agent.episodes_per_stage * problem.horizon * step_size + 4 * state_size
-    batches = math.ceil(len(tasks) / min(max(NUMBERS_PER_BATCH // per_task, 1), TASKS_PER_BATCH))
+    per_task = agent.episodes_per_stage * problem.horizon * problem.step_bytes + 16 * state_size
+    batches = math.ceil(len(tasks) / min(max(BYTES_PER_BATCH // per_task, 1), TASKS_PER_BATCH))
     size = math.ceil(len(tasks) / batches)
     parts = [
         _score_batch(agent, sampler, tasks[start : start + size], stages, deterministic)
         for start in range(0, len(tasks), size)
     ]
-    returns, survivors_returns, success = torch.cat([scores for scores, _ in parts], dim=1)
+    returns, survivors_returns, success, *own = torch.cat([scores for scores, _ in parts], dim=1)
     reward_by_step = torch.stack([rewards for _, rewards in parts]).sum(0) / len(tasks)
     # Some environments mention success only once it has come.
     success = success if success.isnan().all() else success.nan_to_num()
-    return Scores(returns, survivors_returns, success, reward_by_step)
+    metrics = dict(zip(problem.metrics, own, strict=True))
+    return Scores(returns, survivors_returns, success, reward_by_step, metrics)
 
 
 def _score_batch(
@@ -92,4 +97,5 @@ def _means(episodes: Episodes, tasks: int) -> Tensor:
     returns, success = episodes.returns.view(tasks, -1), episodes.success.view(tasks, -1).double()
     # An episode that never mentions success has failed, if another on its task does mention it.
     successes = success.nansum(1).where(~success.isnan().all(1), torch.nan)
-    return torch.stack([returns.mean(1), returns.nanmean(1), successes / success.shape[1]])
+    own = [values.view(tasks, -1).nanmean(1) for values in episodes.metrics.values()]
+    return torch.stack([returns.mean(1), returns.nanmean(1), successes / success.shape[1], *own])

@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 
+from metarl.core.episodes import Episodes
 from metarl.core.hardware import usable_cores
 from metarl.core.problem import TaskBatch
 from metarl.run.config import RunOptions, Setup
@@ -17,6 +19,7 @@ from metarl.sampling.pools import Pool, RayPool, WorkerPool
 from metarl.sampling.sampler import Sampler
 from metarl.sampling.watchdog import Watchdog
 from metarl.tasks import Split
+from metarl.tasks.identity import is_built_in
 from metarl.training.experiment import (
     Experiment,
     Iteration,
@@ -26,9 +29,9 @@ from metarl.training.experiment import (
     place_learner,
 )
 
+from . import probe
 from .agent import Agent
-from .evaluation import random_agent, score_tasks
-from .probe import probe
+from .evaluation import Scores, random_agent, score_tasks
 from .summary import class_success, figures, logged, summarise
 from .trained import TrainedAgent
 
@@ -43,6 +46,7 @@ class RlExperiment(Experiment):
 
     def __post_init__(self) -> None:
         self.tasks = self.sampler.distribution
+        self._mentioned: set[str] = set()
 
     @classmethod
     @contextmanager
@@ -73,10 +77,10 @@ class RlExperiment(Experiment):
         if not self.sampler.tally.stages:
             learned = as_floats(self.learner.train_step(self.sampler, progress))
         seconds, tally = time.perf_counter() - start, self.sampler.tally
-        metrics = logged("train", [(returns, success) for _, (returns, success) in tally.stages])
+        metrics = logged("train", [scores for _, scores in tally.stages])
         if len(self.sampler.problem.groups) > 1:
-            tasks, (_, success) = tally.stages[-1]
-            metrics |= class_success(success, tasks.groups)
+            tasks, scores = tally.stages[-1]
+            metrics |= class_success(scores["success"], tasks.groups)
         metrics |= {
             "train/diverged_episodes": tally.diverged,
             **{f"learner/{name}": value for name, value in learned.items()},
@@ -93,7 +97,11 @@ class RlExperiment(Experiment):
         tasks = self.sampler.draw_tasks(self.options.validation_tasks, "validation")
         scores = score_tasks(self.learner, self.sampler, tasks, self.learner.stages)
         last = torch.stack([scores.success[:, -1].nan_to_num(), scores.returns[:, -1]])
-        stages = list(zip(scores.returns.T, scores.success.T, strict=True))
+        stages = [
+            {name: score[:, stage] for name, score in scores.by_name.items()}
+            for stage in range(self.learner.stages)
+        ]
+        self._mention_missing(scores)
         return Validation(last.numpy(), logged("validation", stages))
 
     def default_count(self, split: Split) -> int:
@@ -114,14 +122,31 @@ class RlExperiment(Experiment):
             "random": figures(chance, stage=0),
             "diverged_episodes": diverged,
         }
-        per_task = {"return": scores.returns.tolist(), "success": scores.success.tolist()}
+        self._mention_missing(scores)
+        per_task = {name: score.tolist() for name, score in scores.by_name.items()}
         return result, {
             "per_task": {"class": tasks.groups} | per_task,
             "reward_by_step": scores.reward_by_step.tolist(),
         }
 
+    def _mention_missing(self, scores: Scores) -> None:
+        """No error, since an environment may report a metric only once the agent gets far."""
+        for name, values in scores.metrics.items():
+            if values.isnan().all() and name not in self._mentioned:
+                self._mentioned.add(name)
+                log.warning(f"No episode has reported the metric {name!r}. Is that its name?")
+
+    @cached_property
+    def _random_episodes(self) -> list[Episodes]:
+        return probe.random_episodes(self.sampler)
+
     def probe(self) -> list[list[float]]:
-        return probe(self.sampler)
+        return list(map(probe.summary, self._random_episodes))
+
+    def finds_sparse_rewards(self) -> bool:
+        if is_built_in(self.tasks.found_as) or self.tasks.sparse_rewards is not None:
+            return False
+        return probe.rewards_are_sparse(self._random_episodes[0])
 
     def headline(self, metrics: dict[str, float]) -> str:
         words = "some episodes diverged"

@@ -1,7 +1,7 @@
 """From per-task scores to the figures that `metarl eval` prints and TensorBoard shows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,11 @@ def figures(scores: Scores, stage: int, tasks: slice | Array = slice(None)) -> d
         "success": float(success.mean()) if flagged else None,
         "success_ci": fraction_interval(success) if flagged else None,
     }
+    for name, by_stage in scores.metrics.items():
+        values = by_stage.numpy()[tasks, stage]
+        values = values[~np.isnan(values)]
+        found[name] = float(values.mean()) if len(values) else None
+        found[f"{name}_ci"] = mean_interval(values)
     if not whole and not np.isnan(survivors).all():
         return found | {"survivors_return": float(np.nanmean(survivors))}
     return found
@@ -43,6 +48,7 @@ def summarise(scores: Scores, groups: Sequence[str], episodes_per_stage: int) ->
         "gain_ci": mean_interval(gains) if has_gain else None,
         "trial_return": None if None in returns else sum(returns),
         "curve": curve,
+        "metrics": list(scores.metrics),
         "classes": {
             name: {"tasks": int(rows.sum())} | figures(scores, -1, rows)
             for name, rows in members.items()
@@ -50,15 +56,18 @@ def summarise(scores: Scores, groups: Sequence[str], episodes_per_stage: int) ->
     }
 
 
-def logged(split: str, stages: Sequence[tuple[Tensor, Tensor]]) -> dict[str, float]:
-    """TensorBoard's tags for the first and last of these stages' returns and successes."""
+def logged(split: str, stages: Sequence[Mapping[str, Tensor]]) -> dict[str, float]:
+    """TensorBoard's tags for the first and last stages' "return", "success" and own metrics."""
     named = {"before": stages[0], "after": stages[-1]} if len(stages) > 1 else {"after": stages[0]}
     means = {}
-    for when, (returns, success) in named.items():
+    for when, scores in named.items():
+        own = dict(scores)
+        returns, success = own.pop("return"), own.pop("success")
         whose = "survivors_" if returns.isnan().any() else ""
         means[f"{split}/{whose}return_{when}"] = returns.nanmean().item()
         if not success.isnan().all():
             means[f"{split}/success_{when}"] = success.nan_to_num().mean().item()
+        means |= {f"{split}/{name}_{when}": value.nanmean().item() for name, value in own.items()}
     return {tag: mean for tag, mean in means.items() if not math.isnan(mean)}
 
 

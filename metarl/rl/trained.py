@@ -7,12 +7,13 @@ import gymnasium
 import numpy as np
 import torch
 
-from metarl.core import seeding, spaces
+from metarl.core import actions, seeding, spaces
 from metarl.core.episodes import Episodes, State
 from metarl.core.errors import UsageError
 from metarl.core.isolation import isolated
 from metarl.core.options import Stages, convert
 from metarl.core.problem import TaskBatch
+from metarl.sampling.observations import Observations
 from metarl.sampling.rollout import play
 from metarl.tasks.gym_batch import GymBatch
 
@@ -35,12 +36,16 @@ class TrainedAgent:
         def features_of(task: Any) -> Sequence[float]:
             if len(features) != self.problem.feature_size:
                 size = self.problem.feature_size
-                raise UsageError(f"tell this agent its task: reset(features=[{size} numbers])")
+                raise UsageError(
+                    f"tell this agent its task: reset(features=[{size} numbers]), or export's "
+                    "--features"
+                )
             return features
 
         self._task = TaskBatch([{}], features_of, lambda task: group)
         self._state: State | None = None
         self._action: torch.Tensor | None = None
+        self._episode_start: State | None = None
         self._stage = 0
 
     @property
@@ -58,7 +63,8 @@ class TrainedAgent:
             ours, theirs = getattr(self.problem, part), getattr(env, part)
             if spaces.layout(ours) != spaces.layout(theirs):
                 raise UsageError(f"the agent's {part} is {ours}, but the environment's is {theirs}")
-        batch, returns = GymBatch([{}], lambda task: env, self._rng), []
+        masks_in = self.problem.action_space if self.problem.masked else None
+        batch, returns = GymBatch([{}], lambda task: env, self._rng, masks_in=masks_in), []
         policy, count = self.agent.policy, self.agent.episodes_per_stage
 
         def play_stage(state: State, stage: int) -> Episodes:
@@ -77,16 +83,26 @@ class TrainedAgent:
         return returns
 
     @torch.no_grad()
-    def act(self, observation: Any, deterministic: bool = False) -> Any:
+    def act(self, observation: Any, deterministic: bool = False, action_mask: Any = None) -> Any:
         """An action in the environment's space. Follow each step with `observe`."""
-        space = self.problem.observation_space
-        batch = spaces.stack(space, [observation])
-        encoded = torch.tensor(
-            spaces.encode(space, batch, np.ones(1, bool))[None], dtype=torch.float32
+        problem, active = self.problem, np.ones(1, bool)
+        if problem.masked and action_mask is None:
+            raise UsageError("this agent obeys masks: give act the action_mask from the last info")
+        if action_mask is not None and not problem.masked:
+            raise UsageError("this agent was trained without action masks, and cannot obey one")
+        seen, batch = (
+            Observations(problem, 1, 1),
+            spaces.stack(problem.observation_space, [observation]),
         )
+        if seen.record(0, batch, [actions.flat_mask(problem.action_space, action_mask)], active):
+            raise UsageError(f"the observation is not finite: {observation!r}")
+        seen.require_choices(0, active)
+        encoded = torch.from_numpy(seen.vector)
+        pixels = {} if seen.pixels is None else {"pixels": torch.from_numpy(seen.pixels)}
         noise = None if deterministic else self._rng
-        self._action, self._state = self.agent.policy.act(encoded, self.state, noise)
-        return self._decode(self._action[0].numpy())[0]
+        self._episode_start = self._episode_start or self.state
+        self._action, self._state = self.agent.policy.act(encoded, self.state, noise, **pixels)
+        return spaces.row_of(self._decode(self._action[0].numpy()), 0)
 
     @torch.no_grad()
     def observe(self, reward: float, done: bool) -> None:
@@ -96,3 +112,7 @@ class TrainedAgent:
         outcome = torch.tensor([[float(reward)]]).float(), torch.tensor([[bool(done)]])
         self._state = self.agent.policy.observe(self.state, self._action, *outcome)
         self._action = None
+        if done and self.agent.holds_state:
+            if self.agent.holds_after(self._stage):
+                self._state = self._episode_start
+            self._stage, self._episode_start = self._stage + 1, None

@@ -6,12 +6,20 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
-from metarl.core import spaces
+from metarl.core import actions, spaces
 from metarl.core.errors import UsageError
 from metarl.core.hardware import DeviceName
 from metarl.core.isolation import isolated
 from metarl.core.learner import Learner, require_current_optimisers
-from metarl.core.options import Count, Natural, Positive, build, option, option_values
+from metarl.core.options import (
+    Count,
+    Natural,
+    Positive,
+    build,
+    option,
+    option_fields,
+    option_values,
+)
 from metarl.core.problem import Problem
 from metarl.tasks import TaskDistribution, problem_of
 from metarl.tasks.identity import Fingerprint, Identity, is_built_in
@@ -23,6 +31,8 @@ Layer = Mapping[str, Any]  # shaped as config.toml is: run options, and [agent] 
 LearnerT = TypeVar("LearnerT", bound=Learner[Any])
 
 AN_OBJECT = "(an object)"  # stands for the name of a distribution that has none
+# The parts of a problem that do not decide how a policy's inputs and outputs are laid out.
+OF_THE_TASKS = "horizon feature_size groups kind trial_episodes sparse_rewards metrics".split()  # noqa: SIM905
 TaskCount = Annotated[int, Meta(ge=1, le=10_000_000)]
 
 
@@ -49,6 +59,17 @@ class RunOptions:
     )
     validations: Natural = option(10, "how often over the budget to validate; 0 is never")
     validation_tasks: TaskCount = option(40, "tasks in each validation")
+    start_from: str | None = option(
+        None, "a run whose weights and normalisers this one begins with"
+    )
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a new run must share with the one whose weights it starts from."""
+
+    problem: Problem
+    agent_options: Layer
 
 
 @dataclass(frozen=True)
@@ -109,11 +130,13 @@ def resolve(
     tasks: TaskDistribution | None = None,
     trained_on: Problem | None = None,
     use_presets: bool = True,
+    sparse_rewards: bool = False,
+    origin: Origin | None = None,
 ) -> Setup:
     """Check the settings and build what they describe. `tasks` stands in for their name.
 
     A stored run gives what it was `trained_on`. Its settings are complete, so today's presets and
-    defaults have no say in them.
+    defaults have no say in them. `sparse_rewards` is given once they have been measured to be so.
     """
     given = merge(layers)
     agent_name, tasks_name = given["agent"].pop("name", None), given["tasks"].pop("name", None)
@@ -138,14 +161,28 @@ def resolve(
             f"{agent_name} is for {agent_class.paradigm}, but {tasks.found_as or 'this'} is "
             f"{tasks.paradigm}; `metarl list` shows the agents for each"
         )
-    problem = problem_of(tasks)
+    problem = replace(problem_of(tasks), keeps_images=agent_class.reads_pixels)
+    if sparse_rewards:
+        problem = replace(problem, sparse_rewards=True)
+    if origin:
+        problem = _as_the_agent_knows_it(problem, origin.problem)
     beneath: list[Layer] = []
     if trained_on:
-        problem = _as_the_agent_knows_it(problem, trained_on)
+        known = _as_the_agent_knows_it(problem, trained_on)
+        problem = replace(
+            known,
+            feature_size=trained_on.feature_size,
+            groups=trained_on.groups,
+            trial_episodes=trained_on.trial_episodes,
+        )
     elif use_presets:
         beneath = [tasks.run_defaults(), {"agent": agent_class.defaults(problem)}]
         if is_built_in(tasks.found_as):
             beneath += presets.layers_for(agent_name, tasks.found_as, option_values(tasks))
+    if origin:
+        ours = {field.name for field in option_fields(agent_class.Config)}
+        inherited = ours.intersection(origin.agent_options, agent_class.network_options)
+        beneath.append({"agent": {name: origin.agent_options[name] for name in inherited}})
     settings = merge([*beneath, given])
     del settings["tasks"]
     agent_options = settings.pop("agent")
@@ -171,9 +208,19 @@ def _as_the_agent_knows_it(now: Problem, then: Problem) -> Problem:
             f"the run's observation_space was {then.observation_space}, but these tasks have "
             f"{now.observation_space}"
         )
-    if not spaces.same_actions(then.action_space, now.action_space):
+    if not actions.same_actions(then.action_space, now.action_space):
         raise UsageError(
             f"the run's action_space was {then.action_space}, but these tasks have "
             f"{now.action_space}"
         )
-    return replace(then, action_space=now.action_space, horizon=now.horizon, kind=now.kind)
+    if then.masked != now.masked and not then.ignores_masks:
+        had, have = ("had", "have none") if then.masked else ("had no", "have them")
+        raise UsageError(f"the run's tasks {had} action masks, but these {have}")
+    orders = [[path for path, _ in spaces.leaves(each.action_space)] for each in (then, now)]
+    if then.masked and orders[0] != orders[1]:
+        raise UsageError(f"the run's masks were in the order of {then.action_space}")
+    return replace(
+        then,
+        action_space=now.action_space if orders[0] == orders[1] else then.action_space,
+        **{name: getattr(now, name) for name in OF_THE_TASKS},
+    )

@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from metarl.core.errors import UsageError
@@ -19,6 +21,10 @@ from metarl.core.text import printable
 from .files import write_atomically
 
 Row = dict[str, Any]  # "steps", "wall_time" and metrics by their tags
+
+# TensorBoard opens the groups that come first in the alphabet, so the scores are repeated there.
+FRONT = "0_"
+SCORE = re.compile(r"(train|validation)/(return|success|accuracy|mse)_after")
 
 
 def read_history(directory: Path) -> list[Row]:
@@ -37,7 +43,9 @@ class History:
     Each of the two records fills in what the other has lost.
     """
 
-    def __init__(self, directory: Path, steps: int) -> None:
+    def __init__(
+        self, directory: Path, steps: int, settings: Mapping[str, Any] | None = None
+    ) -> None:
         recorded = {row["steps"]: row for row in read_history(directory) if row["steps"] <= steps}
         files = sorted(directory.glob("events.out.tfevents.*.metarl"))
         mirrored = {row["steps"]: row for file in files for row in _cut_back(file, steps)}
@@ -51,6 +59,9 @@ class History:
         # This tells a running TensorBoard to forget what it has read beyond the checkpoint.
         restart = Event(step=steps + 1, session_log=SessionLog(status=SessionLog.START))
         self.events.write(restart.SerializeToString())
+        if settings:
+            summary = hparams_pb(dict(_flattened(settings)))
+            self.events.write(Event(wall_time=time.time(), summary=summary).SerializeToString())
         for row in rows:
             if row["steps"] not in mirrored:
                 self._mirror(row)
@@ -68,10 +79,20 @@ class History:
         self.events.close()
 
     def _mirror(self, row: Row) -> None:
-        tags = [tag for tag in row if "/" in tag]
-        values = [Summary.Value(tag=printable(tag), simple_value=row[tag]) for tag in tags]
+        scalars = {printable(tag): value for tag, value in row.items() if "/" in tag}
+        scores = filter(None, map(SCORE.fullmatch, row))
+        scalars |= {f"{FRONT}{score[2]}/{score[1]}": row[score[0]] for score in scores}
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         event = Event(wall_time=row["wall_time"], step=row["steps"], summary=Summary(value=values))
         self.events.write(event.SerializeToString())
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value if isinstance(value, int | float) else printable(str(value))
 
 
 def _line(row: Row) -> bytes:
@@ -82,10 +103,11 @@ def _cut_back(file: Path, steps: int) -> list[Row]:
     """The file's rows up to `steps`. It is cut in place, since TensorBoard may be reading it."""
     rows, kept = [], 0
     for event, end in _events(file.read_bytes()):
-        if event.HasField("summary"):
+        scalars = [value for value in event.summary.value if value.HasField("simple_value")]
+        if scalars:
             if event.step > steps:
                 break
-            values = {value.tag: value.simple_value for value in event.summary.value}
+            values = {x.tag: x.simple_value for x in scalars if not x.tag.startswith(FRONT)}
             rows.append({"steps": event.step, "wall_time": event.wall_time, **values})
         kept = end
     os.truncate(file, kept)

@@ -20,8 +20,8 @@ RENAMED_SINCE_FORMAT_1 = {
 
 def migrated_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["format"] == 1 and isinstance(manifest.get("problem"), dict):
-        # Its policy learned with actions that were not moved into a box with one bound.
-        problem = manifest["problem"] | {"actions_start_inside": False}
+        # Its policy learned without masks, and with actions not moved into a box with one bound.
+        problem = manifest["problem"] | {"actions_start_inside": False, "ignores_masks": True}
         return manifest | {"format": 2, "problem": problem}
     return manifest
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from metarl.core.problem import Problem
 from metarl.core.spaces import Array
@@ -13,7 +13,8 @@ SPACES = ("observation_space", "action_space")
 
 
 def problem_to_json(problem: Problem) -> dict[str, Any]:
-    names = ("horizon", "feature_size", "groups", "kind", "trial_episodes", "actions_start_inside")
+    names = ["horizon", "feature_size", "groups", "kind", "trial_episodes"]
+    names += ["actions_start_inside", "masked", "ignores_masks", "keeps_images"]
     spaces = {name: space_to_json(getattr(problem, name)) for name in SPACES}
     return spaces | {name: getattr(problem, name) for name in names}
 
@@ -33,6 +34,8 @@ def space_to_json(space: Space[Any]) -> dict[str, Any]:
         return {"discrete": int(space.n), "start": int(space.start)} | dtype
     if isinstance(space, MultiDiscrete):
         return {"multi_discrete": space.nvec.tolist(), "start": space.start.tolist()} | dtype
+    if isinstance(space, MultiBinary):
+        return {"multi_binary": np.array(space.n).tolist()}
     if isinstance(space, Dict):
         return {"dict": [[key, space_to_json(part)] for key, part in space.items()]}
     assert isinstance(space, Tuple)
@@ -48,6 +51,8 @@ def space_from_json(stored: dict[str, Any]) -> Space[Any]:
         return Discrete(stored["discrete"], start=stored["start"], dtype=dtype)
     if "multi_discrete" in stored:
         return MultiDiscrete(stored["multi_discrete"], dtype, start=stored["start"])
+    if "multi_binary" in stored:
+        return MultiBinary(stored["multi_binary"])
     if "dict" in stored:
         return Dict([(key, space_from_json(part)) for key, part in stored["dict"]])
     return Tuple(space_from_json(part) for part in stored["tuple"])

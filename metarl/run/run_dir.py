@@ -34,6 +34,7 @@ class RunDir:
         self.manifest_file = self.path / "run.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self.trained_tasks_file = self.path / "trained-tasks.bin"
+        self.inherited_tasks_file = self.path / "inherited-tasks.bin"  # of a run it started from
         try:
             self.config_file.exists()
         except OSError as error:
@@ -93,6 +94,7 @@ class RunDir:
 
     def _training_files(self) -> list[Path]:
         named = [self.config_file, self.manifest_file, self.metrics_file, self.trained_tasks_file]
+        named.append(self.inherited_tasks_file)
         checkpoints = [self.checkpoint_file("best"), self.checkpoint_file("latest")]
         return [*checkpoints, *self.path.glob("events.out.tfevents.*.metarl"), *named]
 

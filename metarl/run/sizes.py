@@ -16,7 +16,7 @@ from metarl.tasks import TaskDistribution
 
 MAX_BATCH_STEPS = 20_000_000
 # Each number is held several times over: as sampled, as sent, normalised and in minibatches.
-BYTES_PER_BATCH_NUMBER = 20
+BATCH_COPIES = 5
 # With its gradient, Adam's two moments, and the snapshots and copies that checkpoints need.
 BYTES_PER_WEIGHT = 48
 BYTES_PER_SCORE = 150  # a return and a success as Python numbers, and as JSON
@@ -47,10 +47,10 @@ def limit_batch(agent: Learner[Any]) -> None:
         raise UsageError(
             f"a batch of {steps:,} steps is past the limit of {MAX_BATCH_STEPS:,}: lower {largest}"
         )
-    numbers = problem.observation_size + problem.action_size
+    numbers = problem.observation_size + problem.pixel_count + problem.action_size
     what = f"a batch of {steps:,} steps, of {numbers:,} numbers each,"
-    require_memory(steps * numbers * BYTES_PER_BATCH_NUMBER, what, largest)
-    size = agent.batch_state_size() * BYTES_PER_BATCH_NUMBER
+    require_memory(steps * problem.step_bytes * BATCH_COPIES, what, largest)
+    size = 4 * agent.batch_state_size() * BATCH_COPIES
     require_memory(size, "a batch's memories", "agent.memory_steps or agent.tasks_per_batch")
 
 

@@ -1,6 +1,7 @@
 """From a stored run back to its agent and its tasks."""
 
 import sys
+from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from metarl.core.errors import UsageError
 from metarl.tasks import TaskDistribution
 from metarl.tasks.identity import Identity
 
+from . import registry
 from .config import Setup, identity_in, merge, resolve
 from .run_dir import RunDir
 
@@ -50,6 +52,18 @@ def stored_setup(run: RunDir, tasks: TaskDistribution | None, **changes: Any) ->
     if config.get("device") == "cuda":
         config["device"] = "auto"  # the run may have moved to a machine without a GPU
     return resolve([config, changes], tasks, trained_on=trained_on)
+
+
+def other_tasks(
+    run: RunDir, tasks: str | TaskDistribution | None, options: Mapping[str, Any] | None
+) -> TaskDistribution | None:
+    """`tasks` or else the run's own, with `options` changed. None stands for its own, unchanged."""
+    changes = merge([{"tasks": options}])["tasks"]
+    if isinstance(tasks, str):
+        return registry.make_tasks(tasks, **changes)
+    if not isinstance(tasks, TaskDistribution | None):
+        raise UsageError(f"tasks must be a name, a metarl.GymTasks or the like, not {tasks!r}")
+    return (tasks or stored_setup(run, None).tasks).with_options(changes) if changes else tasks
 
 
 def identity_of(run: RunDir, rebuilt: Setup | None = None) -> Identity:

@@ -3,7 +3,7 @@
 Built-in families keep none. Their splits are known, and they draw millions of tasks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +17,12 @@ POOL_DRAWS = 500
 
 def training_pool(tasks: TaskDistribution) -> Array:
     """Enough of the training split to cover a small pool, even one that training has not used."""
-
     return task_digests(tasks.sample(POOL_DRAWS, "train"))
+
+
+def class_digests(classes: Iterable[str]) -> Array:
+    """For few-shot tasks, where it is the classes that are held out."""
+    return task_digests({"class": name} for name in classes)
 
 
 def append(file: Path, digests: Array) -> None:

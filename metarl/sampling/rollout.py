@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from metarl.core import pulse, seeding, spaces
+from metarl.core import pulse, seeding
 from metarl.core.episodes import Episodes, State
 from metarl.core.errors import UsageError
 from metarl.core.policy import Policy
@@ -16,6 +16,8 @@ from metarl.core.problem import Problem, Task
 from metarl.core.spaces import Array, Misfit
 from metarl.tasks import BatchEnv, TaskDistribution
 
+from .observations import Observations
+from .own_metrics import OwnMetrics
 from .step_checks import checked
 
 
@@ -30,6 +32,7 @@ class Job:
     in_turn: int  # how often that is repeated, each time from the state that the last one left
     horizon: int
     deterministic: bool
+    keeps_states: bool = False
 
 
 def run_job(distribution: TaskDistribution, problem: Problem, policy: Policy, job: Job) -> Episodes:
@@ -41,7 +44,7 @@ def run_job(distribution: TaskDistribution, problem: Problem, policy: Policy, jo
     with closing(distribution.make_env(rows, seeding.stream(job.seed, "environment"))) as env:
         try:
             for _ in range(job.in_turn):
-                played.append(play(env, problem, policy, state, shape, noise))
+                played.append(play(env, problem, policy, state, shape, noise, job.keeps_states))
                 state = state | played[-1].memory
         except Misfit as misfit:
             misfit.add_note(f"in the task {rows[misfit.row or 0]!r}")
@@ -56,10 +59,11 @@ def play(
     initial_state: State,
     shape: tuple[int, int],
     noise: Generator | None,
+    keeps_states: bool = False,
 ) -> Episodes:
     """One episode in each row of `env`, whose rows are `shape`, [task, episode], flattened."""
     rows, horizon = shape[0] * shape[1], problem.horizon
-    observation = np.zeros((horizon + 1, rows, problem.observation_size), np.float32)
+    seen, metrics = Observations(problem, rows, horizon + 1), OwnMetrics(problem.metrics, rows)
     action = np.zeros((horizon, rows, problem.action_size), np.float32)
     reward = np.zeros((horizon, rows), np.float32)
     length = np.zeros(rows, np.int64)
@@ -73,20 +77,17 @@ def play(
         return torch.from_numpy(array.reshape(*shape, *array.shape[1:]))
 
     def record(time: int, observed: Any) -> Array:
-        """Store observations. Rows that are not finite are blanked, and returned as a mask."""
-        observation[time] = spaces.encode(problem.observation_space, observed, active)
-        finite = np.isfinite(observation[time])
-        if finite.all():
-            return np.zeros(rows, bool)
-        broken: Array = ~finite.all(axis=1)
-        observation[time, broken] = 0
-        return broken
+        return seen.record(time, observed, env.action_mask() if problem.masked else None, active)
 
     diverged |= record(0, env.reset())
-    state = initial_state
+    state, states = initial_state, []
     for time in range(horizon):
+        seen.require_choices(time, active)
+        pixels = {} if seen.pixels is None else {"pixels": tensor(seen.pixels[:, time])}
         with torch.inference_mode():
-            chosen, next_state = policy.act(tensor(observation[time]), state, noise)
+            chosen, next_state = policy.act(tensor(seen.vector[time]), state, noise, **pixels)
+        if keeps_states:
+            states.append(next_state)
         if chosen.numel() != action[time].size:
             wanted = [*shape, problem.action_size]
             raise UsageError(f"the policy gave actions of shape {list(chosen.shape)}, not {wanted}")
@@ -95,6 +96,8 @@ def play(
         pulse.beat()
         reward[time] = step.reward
         length += active
+        if step.metrics:
+            metrics.add(step.metrics, active)
 
         broken = record(time + 1, step.observation) | ~np.isfinite(reward[time])
         if step.diverged is not None:
@@ -125,16 +128,23 @@ def play(
     longest = max(length.max(), 1)
     if length.min() < longest:
         padding = np.arange(longest)[:, None] >= length
-        for array in (observation[1:], action, reward):
+        for array in (seen.vector[1:], action, reward):
             array[:longest][padding] = 0
+    memory = {k: v.clone() for k, v in state.items() if v is not initial_state[k]}
     return Episodes(
-        observation=tensor(observation[: longest + 1].swapaxes(0, 1)).contiguous(),
+        observation=tensor(seen.vector[: longest + 1].swapaxes(0, 1)).contiguous(),
         action=tensor(action[:longest].swapaxes(0, 1)).contiguous(),
         reward=tensor(reward[:longest].swapaxes(0, 1)).contiguous(),
         length=tensor(length),
         terminated=tensor(terminated),
         success=tensor(success),
-        memory={k: v.clone() for k, v in state.items() if v is not initial_state[k]},
+        memory=memory,
+        metrics={name: tensor(values) for name, values in metrics.by_episode(diverged).items()},
+        pixels=None if seen.pixels is None else tensor(seen.pixels[:, : longest + 1]).contiguous(),
+        states={
+            name: torch.stack([each[name] for each in states[:longest]], dim=1).unsqueeze(1)
+            for name in (memory if keeps_states else ())
+        },
     )
 
 

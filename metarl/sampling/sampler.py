@@ -4,7 +4,6 @@ import time
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-import torch
 from numpy.random import Generator
 from torch import Tensor
 
@@ -29,7 +28,8 @@ class Tally:
     steps: int = 0
     seconds: float = 0.0
     diverged: int = 0
-    stages: list[tuple[TaskBatch, Tensor]] = field(default_factory=list)  # see `Sampler._count`
+    # Each stage's tasks, and their [task, episode] returns, successes and own metrics.
+    stages: list[tuple[TaskBatch, dict[str, Tensor]]] = field(default_factory=list)
 
 
 class Sampler:
@@ -38,6 +38,7 @@ class Sampler:
     rng: Generator  # for the agent too: it is seeded anew for each training step
     horizon: int  # the problem's, unless this training step cuts its episodes short
     tally: Tally
+    keeps_states = False  # whether episodes come with the state at each of their steps
 
     def __init__(
         self,
@@ -110,6 +111,7 @@ class Sampler:
                 in_turn=in_turn,
                 horizon=self.horizon,
                 deterministic=deterministic,
+                keeps_states=self.keeps_states,
             )
             for task_cut in task_cuts
             for episode_cut in episode_cuts
@@ -129,5 +131,7 @@ class Sampler:
             )
         self.tally.steps += int(episodes.length.sum())
         self.tally.diverged += int(episodes.diverged.sum())
-        scores = torch.stack([episodes.returns, episodes.success])  # [score, task, episode]
-        self.tally.stages += [(tasks, stage) for stage in scores.chunk(stages, dim=2)]
+        scores = {"return": episodes.returns, "success": episodes.success.double()}
+        scores |= episodes.metrics
+        for stage in zip(*(score.chunk(stages, dim=1) for score in scores.values()), strict=True):
+            self.tally.stages.append((tasks, dict(zip(scores, stage, strict=True))))

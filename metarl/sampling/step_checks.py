@@ -7,7 +7,7 @@ import numpy as np
 from metarl.core.spaces import Array, Misfit
 from metarl.tasks import Step
 
-FLAGS = Step._fields[2:]
+FLAGS = Step._fields[2:-1]
 
 
 def checked(step: Step, active: Array) -> Step:
@@ -20,7 +20,7 @@ def checked(step: Step, active: Array) -> Step:
             f"reward must hold a number for each of {len(active)} rows, but has shape "
             f"{reward.shape} and type {reward.dtype}"
         )
-    for name, flags in zip(FLAGS, step[2:], strict=True):
+    for name, flags in zip(FLAGS, step[2:-1], strict=True):
         if flags is None or (
             isinstance(flags, np.ndarray) and flags.dtype == bool and flags.shape == active.shape
         ):

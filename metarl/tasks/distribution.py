@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import cloudpickle
@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import Space
 from numpy.random import Generator
 
-from metarl.core import seeding, spaces
+from metarl.core import actions, seeding, spaces
 from metarl.core.errors import UsageError, unknown
 from metarl.core.isolation import isolated
 from metarl.core.options import Count, Natural, build, convert, option, option_values
@@ -20,6 +20,7 @@ from metarl.core.problem import Problem, Task
 
 from .environment import BatchEnv
 from .gym_view import GymView
+from .metric_names import reductions
 
 Split = Literal["train", "validation", "test"]
 
@@ -30,6 +31,8 @@ class Shape:
     observation_space: Space[Any]
     action_space: Space[Any]
     horizon: int
+    masked: bool = False  # optional: its environments give an `action_mask`
+    metrics: Sequence[str] | Mapping[str, str] = ()  # optional: numbers to score beside the return
     name: str = ""  # optional: labels the tasks, and tells them from others that look the same
     found_as: str = ""  # the registry name or module:attribute; set by `make_tasks`
 
@@ -47,6 +50,7 @@ class TaskDistribution(Shape, ABC):
     cheap: ClassVar[bool] = False  # array code that is quicker without workers
     kind: ClassVar[str] = ""  # lets specialised agents recognise their problems
     trial_episodes: ClassVar[int] = 2  # the default for agents that adapt in their memory
+    sparse_rewards: ClassVar[bool | None] = None  # None leaves it to be measured
     scored_episodes: ClassVar[int | None] = None  # where a benchmark prescribes their number
 
     def draw(self, rng: Generator) -> Task:
@@ -92,6 +96,7 @@ class TaskDistribution(Shape, ABC):
     def gym_env(self, task: Task) -> gymnasium.Env[Any, Any]:
         """One task as a Gymnasium environment, running the code that training runs."""
         problem = Problem(self.observation_space, self.action_space, self.horizon)
+        problem = replace(problem, masked=self.masked)
         return GymView(problem, lambda rng: self.make_env([task], rng))
 
     @classmethod
@@ -135,7 +140,8 @@ def problem_of(tasks: TaskDistribution) -> Problem:
     for attribute in ("observation_space", "action_space", "horizon"):
         if not hasattr(tasks, attribute):
             raise UsageError(f"{type(tasks).__name__} does not state its {attribute}")
-    spaces.require_supported(tasks.observation_space, tasks.action_space)
+    spaces.require_readable(tasks.observation_space)
+    actions.action_parts(tasks.action_space)
     sizes = {len(tasks.features(task)) for task in tasks.sample(32)}
     return Problem(
         tasks.observation_space,
@@ -145,6 +151,9 @@ def problem_of(tasks: TaskDistribution) -> Problem:
         groups=tuple(tasks.groups()),
         kind=tasks.kind,
         trial_episodes=tasks.trial_episodes,
+        sparse_rewards=bool(tasks.sparse_rewards),
+        masked=bool(tasks.masked),
+        metrics=reductions(tasks.metrics),
     )
 
 

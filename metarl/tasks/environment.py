@@ -1,6 +1,7 @@
 """The contract for batched environments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from metarl.core.spaces import Array
@@ -16,6 +17,7 @@ class Step(NamedTuple):
     success: Array | None = None  # at any step makes the episode a success, as in Meta-World
     diverged: Array | None = None  # the simulation broke down, so the episode is discarded
     is_success: Array | None = None  # counts on an episode's last step, as in Stable-Baselines3
+    metrics: Mapping[str, Array] | None = None  # numbers that the distribution names in `metrics`
 
 
 class BatchEnv(ABC):
@@ -28,6 +30,10 @@ class BatchEnv(ABC):
     @abstractmethod
     def step(self, action: Array, active: Array) -> Step:
         """Advance the rows. Those not `active` have finished: skip them, or return anything."""
+
+    def action_mask(self) -> Array | None:
+        """[row, action] flags for what is allowed next, if the distribution is `masked`."""
+        return None
 
     def render(self) -> Array | None:
         """The first row as an RGB image, for `metarl video`. Without one, it charts the actions."""

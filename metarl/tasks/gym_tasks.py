@@ -1,25 +1,30 @@
 """A task distribution over any Gymnasium environment."""
 
 import copy
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any, get_args
 
 from numpy.random import Generator
 
-from metarl.core import spaces
+from metarl.core import actions, spaces
 from metarl.core.errors import UsageError
 from metarl.core.isolation import isolated
 from metarl.core.options import Count, Natural, convert
 from metarl.core.problem import Task
 
-from .distribution import TaskDistribution
+from .distribution import Split, TaskDistribution
 from .environment import BatchEnv
 from .gym_batch import Env, GymBatch
+from .metric_names import reductions
+from .splits import Source, Splits
 
 
 class GymTasks(TaskDistribution):
     """`sample(rng)` draws a task as a dict, and `make(task)` builds its environment.
+
+    `sample` may be a list, which is then cut into disjoint splits. `train`, `validation` and `test`
+    give a split a list or a function of its own. `metrics` names numbers in `info` to score.
 
     `horizon` is needed where the environment states no time limit. `features` and `group`
     replace the `TaskDistribution` methods of those names. `name` labels the tasks in reports, and
@@ -28,35 +33,51 @@ class GymTasks(TaskDistribution):
 
     def __init__(
         self,
-        sample: Callable[[Generator], Task],
-        make: Callable[[Task], Env],
+        sample: Source | None = None,
+        make: Callable[[Task], Env] | None = None,
         horizon: int | None = None,
         features: Callable[[Task], Sequence[float]] | None = None,
         group: Callable[[Task], str] | None = None,
         seed: int = 0,
         name: str = "",
+        *,
+        train: Source | None = None,
+        validation: Source | None = None,
+        test: Source | None = None,
+        metrics: Sequence[str] | Mapping[str, str] = (),
     ) -> None:
+        if not callable(make):
+            raise UsageError("GymTasks needs make, a function from a task to its environment")
         self.seed, self.name = convert("seed", seed, Natural), convert("name", name, str)
-        self._draw, self._make, self._features, self._group = sample, make, features, group
+        self._splits = Splits(sample, train=train, validation=validation, test=test)
+        self._make, self._features, self._group = make, features, group
+        self.metrics = reductions(metrics)
+        first, *_ = (self.sample(1, split)[0] for split in get_args(Split))
         self._horizon_was_given = horizon is not None
-        with isolated(0, "first environment"), closing(make(self.sample(1)[0])) as env:
+        with isolated(0, "first environment"), closing(make(first)) as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self._environment_name = env.spec.id if env.spec else type(env.unwrapped).__name__
             if horizon is None:
                 horizon = _time_limit(env)
-        spaces.require_supported(self.observation_space, self.action_space)
+            spaces.require_readable(self.observation_space)
+            if any(part.discrete for part in actions.action_parts(self.action_space)):
+                with suppress(Exception):  # training reports it, with the task
+                    self.masked = env.reset(seed=0)[1].get("action_mask") is not None
         if horizon is None:
             raise UsageError("the environment states no time limit; give GymTasks a horizon")
         self.horizon = convert("horizon", horizon, Count)
 
     def draw(self, rng: Generator) -> Task:
-        task = self._draw(rng)
-        if not isinstance(task, dict):
-            raise UsageError(f"sample must return a dict, such as {{'goal': {task!r}}}")
-        return task
+        return self.draw_batch(1, "train", rng)[0]
+
+    def draw_batch(self, count: int, split: Split, rng: Generator) -> list[Task]:
+        return self._splits.draw(count, split, self.seed, rng)
 
     def make_env(self, tasks: Sequence[Task], rng: Generator) -> BatchEnv:
-        return GymBatch(tasks, self._make_like_the_first, rng)
+        masks_in = self.action_space if self.masked else None
+        batch = GymBatch(tasks, self._make_like_the_first, rng, self.metrics, masks_in)
+        batch.refuses_masks = any(part.discrete for part in actions.action_parts(self.action_space))
+        return batch
 
     def features(self, task: Task) -> Sequence[float]:
         return self._features(task) if self._features else super().features(task)
@@ -69,7 +90,7 @@ class GymTasks(TaskDistribution):
 
     def _make_like_the_first(self, task: Task) -> Env:
         env = self._make(copy.deepcopy(task))
-        if not spaces.same_actions(env.action_space, self.action_space):
+        if not actions.same_actions(env.action_space, self.action_space):
             raise UsageError(f"tasks differ in actions: {env.action_space}, {self.action_space}")
         if spaces.layout(env.observation_space) != spaces.layout(self.observation_space):
             raise UsageError(

@@ -6,8 +6,8 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import batch_space, iterate
 
+from metarl.core import spaces
 from metarl.core.problem import Problem
 from metarl.core.spaces import Array
 
@@ -19,7 +19,7 @@ class GymView(gymnasium.Env[Any, Any]):
         self._horizon, self._make = problem.horizon, make
         self.observation_space = copy.deepcopy(problem.observation_space)
         self.action_space = copy.deepcopy(problem.action_space)
-        self._batched_space = batch_space(self.observation_space, 1)
+        self._masked = problem.masked
         self._batch: BatchEnv | None = None
         self._steps_left = 0
 
@@ -31,15 +31,19 @@ class GymView(gymnasium.Env[Any, Any]):
             self.close()
             self._batch = self._make(self.np_random)
         self._steps_left = self._horizon
-        return self._only_row(self._batch.reset()), {}
+        return self._only_row(self._batch.reset()), self._mask_info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._batch is None or not self._steps_left:
             raise gymnasium.error.ResetNeeded("call reset() before the first step of an episode")
-        step = self._batch.step(np.asarray(action)[None], np.ones(1, bool))
+        step = self._batch.step(
+            spaces.stack(self.action_space, [action], "action"), np.ones(1, bool)
+        )
         self._steps_left -= 1
         successes = {"success": step.success, "is_success": step.is_success}
         info: dict[str, Any] = {k: float(_is_set(v)) for k, v in successes.items() if v is not None}
+        info |= {name: np.ravel(value)[0].item() for name, value in (step.metrics or {}).items()}
+        info |= self._mask_info()
         if _is_set(step.diverged):
             info["diverged"] = True
         truncated = not self._steps_left or _is_set(step.truncated) or _is_set(step.diverged)
@@ -54,7 +58,12 @@ class GymView(gymnasium.Env[Any, Any]):
     def _only_row(self, batch: Any) -> Any:
         if isinstance(self.observation_space, gymnasium.spaces.Box):
             return np.array(batch[0], self.observation_space.dtype)
-        return copy.deepcopy(next(iterate(self._batched_space, batch)))
+        return copy.deepcopy(spaces.row_of(batch, 0))
+
+    def _mask_info(self) -> dict[str, Any]:
+        if not (self._masked and self._batch):
+            return {}
+        return {"action_mask": np.asarray(self._batch.action_mask(), np.int8)[0]}
 
 
 def _is_set(flags: Array | None) -> bool:

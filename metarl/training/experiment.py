@@ -78,6 +78,10 @@ class Experiment(ABC):
     def headline(self, metrics: dict[str, float]) -> str:
         """A few words for the progress bar."""
 
+    def finds_sparse_rewards(self) -> bool:
+        """For tasks that do not say. A new run's defaults depend on it."""
+        return False
+
     def fingerprint(self) -> Fingerprint | None:
         return (
             None if is_built_in(self.tasks.found_as) else Fingerprint.of(self.tasks, self.probe())

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -17,8 +18,9 @@ from metarl.run.history import History
 from metarl.run.run_dir import RunDir
 from metarl.tasks.digests import task_digests
 
+from .callbacks import Callback, any_stops
 from .experiment import Experiment, Iteration
-from .progress import progress_bar
+from .progress import Status, progress_display
 from .selection import beats, mean_scores
 
 LOG_POINTS = 200  # metrics are averaged into at most this many points over the budget
@@ -27,8 +29,14 @@ CHECKPOINT_SECONDS = 30
 
 class Loop:
     def __init__(
-        self, experiment: Experiment, options: RunOptions, run: RunDir, start: Position
+        self,
+        experiment: Experiment,
+        options: RunOptions,
+        run: RunDir,
+        start: Position,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
+        self.callbacks = callbacks
         self.experiment, self.options, self.run = experiment, options, run
         self.good = Checkpoint.of(experiment.learner, start)  # after the last complete iteration
         has_best = run.checkpoint_file("best").exists()
@@ -43,7 +51,8 @@ class Loop:
 
     def train(self) -> None:
         try:
-            with closing(History(self.run.path, self.good.position.steps)) as history:
+            steps, settings = self.good.position.steps, self.run.config()
+            with closing(History(self.run.path, steps, settings)) as history:
                 self.run.save("latest", self.good)
                 try:
                     self._train(history)
@@ -57,7 +66,7 @@ class Loop:
         first = position = self.good.position
         started = saved = time.monotonic()
         progress = self.progress(position)
-        with progress_bar() as show:
+        with progress_display() as show:
             while progress < 1:
                 steps, metrics, _ = self._iterate(position, progress)
                 elapsed = time.monotonic() - started
@@ -72,8 +81,9 @@ class Loop:
                 if _crossed(before, progress, 10):
                     require_current_optimisers(self.experiment.learner)
                 validating = _crossed(before, progress, self.options.validations)
+                logged = None
                 if validating or _crossed(before, progress, LOG_POINTS):
-                    position = self._log(position, history, validating)
+                    position, logged = self._log(position, history, validating)
                 self.good = Checkpoint.of(self.experiment.learner, position)
                 if validating or time.monotonic() - saved > CHECKPOINT_SECONDS:
                     history.sync()
@@ -82,7 +92,10 @@ class Loop:
 
                 pace = elapsed / max(progress - self.progress(first), 1e-9)
                 speed = (position.steps - first.steps) / elapsed
-                show(progress, self.experiment.headline(metrics), speed, pace * (1 - progress))
+                headline = self.experiment.headline(metrics)
+                show(Status(progress, position.steps, headline, speed, pace * (1 - progress)))
+                if logged is not None and any_stops(self.callbacks, position.steps, logged):
+                    break
 
     def _iterate(self, position: Position, progress: float) -> Iteration:
         with isolated(self.options.seed, "learner", position.iteration):
@@ -97,14 +110,16 @@ class Loop:
             trained_tasks.append(self.run.trained_tasks_file, task_digests(done.tasks))
         return done
 
-    def _log(self, position: Position, history: History, validating: bool) -> Position:
+    def _log(
+        self, position: Position, history: History, validating: bool
+    ) -> tuple[Position, dict[str, float]]:
         metrics = {tag: total / count for tag, (total, count) in position.unlogged.items()}
         position = replace(position, unlogged={})
         if validating:
             position, validation = self._validate(position)
             metrics |= validation
         history.add(position.steps, metrics)
-        return position
+        return position, metrics
 
     def _validate(self, position: Position) -> tuple[Position, dict[str, float]]:
         start = time.monotonic()

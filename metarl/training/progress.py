@@ -1,26 +1,49 @@
-"""The progress bar. It shows only on a terminal or in a notebook."""
+"""A progress bar on a terminal or in a notebook, and elsewhere a plain line now and then."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import IO, NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-Show = Callable[[float, str, float, float], None]  # progress, headline, steps/s, seconds left
+FIRST_LINE_SECONDS, LINE_SECONDS = 5, 30
+
+
+class Status(NamedTuple):
+    progress: float
+    steps: int
+    headline: str
+    speed: float  # in steps a second
+    seconds_left: float
+
+    @property
+    def words(self) -> str:
+        left = timedelta(seconds=round(self.seconds_left))
+        return f"{self.headline}  {self.speed:,.0f} steps/s  {left} left"
 
 
 @contextmanager
-def progress_bar() -> Iterator[Show]:
+def progress_display() -> Iterator[Callable[[Status], None]]:
     console = Console(stderr=True)
+    if not (console.file.isatty() or console.is_jupyter):
+        yield PlainLines(console.file).show
+        return
     columns = (BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
-    visible = console.file.isatty() or console.is_jupyter
-    with Progress(*columns, console=console, disable=not visible, refresh_per_second=2) as bar:
+    with Progress(*columns, console=console, refresh_per_second=2) as bar:
         task = bar.add_task("starting", total=1)
+        yield lambda status: bar.update(task, completed=status.progress, description=status.words)
 
-        def show(progress: float, headline: str, speed: float, seconds_left: float) -> None:
-            left = timedelta(seconds=round(seconds_left))
-            text = f"{headline}  {speed:,.0f} steps/s  {left} left"
-            bar.update(task, completed=progress, description=text)
 
-        yield show
+class PlainLines:
+    def __init__(self, file: IO[str]) -> None:
+        self.file, self.due = file, time.monotonic() + FIRST_LINE_SECONDS
+
+    def show(self, status: Status) -> None:
+        if status.progress >= 1 or time.monotonic() >= self.due:
+            self.due = time.monotonic() + LINE_SECONDS
+            line = f"{status.progress:4.0%}  {status.steps:,} steps  {status.words}"
+            with suppress(OSError):  # a closed pipe or a full log must not end the run
+                print(line, file=self.file, flush=True)

@@ -15,7 +15,7 @@ nav:
   - Home: index.md
   - tutorial.md
   - recipes.md
-  - Using metarl: [usage.md, evaluation.md, runs.md, tasks.md]
+  - Using metarl: [usage.md, evaluation.md, analysis.md, runs.md, tasks.md]
   - Agents: [gradient-agents.md, memory-agents.md, baselines.md, few-shot.md]
-  - Changing it: [own-tasks.md, own-agents.md, code.md, contributing.md]
+  - Changing it: [own-tasks.md, spaces.md, suites.md, own-agents.md, code.md, contributing.md]
   - Measurements: [results.md, meta-world.md, speed.md]

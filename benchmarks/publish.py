@@ -6,6 +6,7 @@ python benchmarks/publish.py
 import json
 import re
 
+import defaults
 import matplotlib
 import numpy as np
 import rows
@@ -31,6 +32,8 @@ def block(name):
         return results_table(
             with_scores(rows.HEADLINES), ["Run", "Score", "Interval over", "Published", "Minutes"]
         )
+    if name == "defaults":
+        return defaults.defaults_table(defaults.published())
     if name.endswith("-classes"):
         return class_table(with_scores(rows.SETS[name.removesuffix("-classes")]))
     return results_table(with_scores(rows.SETS[name]))

@@ -132,6 +132,10 @@ SETS = {
         explores("harlow", 20_000),
         replace(explores("key-to-door", 1000, note="tenth episode"), seeds=(0,)),
     ],
+    "suites": [
+        Row("rl2", f"examples.{suite}_tasks:tasks", 200, settings={"steps": steps}, checkpoint=None)
+        for suite, steps in (("minigrid", 300_000), ("popgym", 1_000_000), ("dm_control", 300_000))
+    ],
     "walking": [
         Row("rl2", "ant-dir", 200),
         Row("multitask", "ant-dir", 20),

@@ -1,6 +1,6 @@
 """How training scales with cores, what a GPU does for the learner, and memory and start-up.
 
-python benchmarks/scaling.py workers | gpu | footprint | sizes | everything
+python benchmarks/scaling.py workers | gpu | footprint | sizes | images | everything
 """
 
 import argparse
@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-from measure import measure, ours, table, watch
+from measure import HERE, measure, ours, table, watch
 from speed import BANDIT, LARGE_RL2, maml
 
 import metarl
@@ -120,6 +120,21 @@ def sizes():
     print(table(["Training, steps/s", "2 tasks", "Usual", "Ten times"], rows))
 
 
+def images():
+    """Whole commands with default settings, on images of growing size."""
+    rows, sides = [], (56, 84, 126)
+    for agent in ("rl2", "maml-trpo"):
+        cells = []
+        for side in sides:
+            with tempfile.TemporaryDirectory() as run:
+                words = [*METARL, "train", agent, f"pictures:side{side}", "--out", run]
+                _, _, memory = watch([*words, "--steps", 40_000, "--validations", 1], cwd=HERE)
+                speed = median(row["time/steps_per_second"] for row in read_history(Path(run))[1:])
+            cells.append(f"{speed:,.0f} ({memory:.1f} GB)")
+        rows.append([agent, *cells])
+    print(table(["Training, steps/s", *(f"{side}×{side}×3" for side in sides)], rows))
+
+
 def everything():
     """Every trainable agent on every family: one update, on short episodes for the simulators."""
     agents = ["maml-trpo", "maml-pg", "promp", "rl2", "rl2-a2c", "multitask", "oracle"]
@@ -143,7 +158,7 @@ def everything():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (workers, gpu, footprint, sizes, everything)}
+    parts = {part.__name__: part for part in (workers, gpu, footprint, sizes, images, everything)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:

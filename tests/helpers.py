@@ -40,7 +40,7 @@ def make(agent, tasks, seed=0, **options):
     """A tiny agent that has calibrated, with its weights shaken so that none is special."""
     layer = {"seed": seed, "agent": {"name": agent, **tiny(agent, **options)}}
     setup = resolve([layer], as_tasks(tasks), use_presets=False)
-    sampler = Sampler(setup.tasks)
+    sampler = Sampler(setup.tasks, problem=setup.agent.problem)
     setup.agent.measure_scales(sampler)
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():

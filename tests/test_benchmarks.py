@@ -45,7 +45,7 @@ def test_the_docs_tables_are_those_of_the_data_files(script):
     published = [row for name, some in rows.SETS.items() if name != "demo" for row in some]
     for row in published:
         assert [record["seed"] for record in row.published_scores()] == list(row.seeds)
-    wanted = {row.file for row in published} | {script("two_step").FILE}
+    wanted = {row.file for row in published} | {script("two_step").FILE, script("defaults").FILE}
     assert set(rows.RESULTS.iterdir()) == wanted
 
 
@@ -76,3 +76,27 @@ def test_stay_probabilities_tell_model_free_from_model_based_choice(script):
 def test_a_published_interval_covers_the_spread_between_seeds(script):
     records = [{"scores": {"return": x, "return_ci": [x, x]}} for x in (6.83, 8.31, 8.50)]
     assert script("tables").figure(script("rows").Row("a", "b", 1), records) == "**7.88** ± 2.3"
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "best"),
+    [
+        ("Room", {"goal": (4, 3)}, 15 - 6),
+        ("Doors", {"paying": 1}, 1),
+        ("Reach", {"goal": [0.4, 0.0]}, -0.3 - 0.2 - 0.1),
+        ("Dial", {"setting": 0.3}, 0),
+        ("Lock", {"code": [2, 0, 2]}, 1 - 3 * 0.05),
+        ("Ring", {"cell": 13}, 20 - 2),
+        ("Ends", {"side": -1}, 400 - 19),
+    ],
+)
+def test_a_small_family_s_expert_earns_its_closed_form(script, name, task, best):
+    families = script("small_families")
+    assert families.optimum(getattr(families, name), [task]) == pytest.approx(best)
+
+
+def test_the_defaults_script_scores_between_random_and_the_expert(script):
+    defaults, levers = script("defaults"), script("small_families").Levers
+    untrained, trained = (defaults.measure("oracle", levers, "validation", n) for n in (1, 40_000))
+    assert (trained["random"], trained["optimum"]) == pytest.approx((1.5, 4.5), abs=0.2)
+    assert abs(defaults.score(untrained)) < 0.15 and defaults.score(trained) > 0.7

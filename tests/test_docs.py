@@ -49,6 +49,7 @@ def short_budgets(monkeypatch, tmp_path):
     monkeypatch.setattr(Loop, "progress", lambda self, position: min(position.iteration / 2, 1))
     monkeypatch.setattr(RlExperiment, "default_count", lambda self, split: 2)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("WANDB_MODE", "disabled")
 
 
 @pytest.mark.exhaustive

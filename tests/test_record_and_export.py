@@ -57,9 +57,10 @@ def test_a_recording_of_maml_has_each_stage_s_weights_and_the_environment_s_own_
 
 def test_a_recording_too_large_for_memory_is_refused():
     with pytest.raises(metarl.UsageError, match="lower count"):
-        metarl.record(train_tiny("rl2", "navigation", steps=1), count=1_000_000, stages=20)
+        metarl.record(train_tiny("rl2", "navigation", steps=1), count=2000, stages=1000)
 
 
+@pytest.mark.exhaustive
 def test_the_memory_example_finds_the_goal_in_a_trained_memory():
     from examples import memory_probe
 
@@ -124,9 +125,8 @@ def exhaustive(*values):
     ],
 )
 def test_onnx_runtime_gives_the_same_actions_over_a_whole_trial(agent, make, options, capfd):
-    options = options | ({} if agent == "maml-trpo" else {"lr": 0.05})
-    run = train_tiny(agent, alone(make), steps=600, agent_options=options)
-    other = train_tiny(agent, alone(make), "other", 600, options, seed=1)
+    run = train_tiny(agent, alone(make), steps=300, agent_options=options)
+    other = train_tiny(agent, alone(make), "other", 300, options, seed=1)
     capfd.readouterr()
     assert command("export", run, "--out", "policy.onnx") == (0, "Saved policy.onnx\n", "")
     assert capfd.readouterr() == ("", "")

@@ -61,7 +61,7 @@ def test_a_product_s_probabilities_are_those_of_its_parts(seed):
 def test_a_masked_product_s_fisher_matrix_is_the_hessian_of_its_kl():
     parts, generator = actions.action_parts(ACTIONS["dict"]), torch.Generator().manual_seed(0)
     theta, vector = torch.randn(2, 11, generator=generator, dtype=torch.float64)
-    allowed = torch.arange(9) != [key for key in ACTIONS["dict"]].index("gear") * 2 + 1
+    allowed = torch.arange(9) != list(ACTIONS["dict"]).index("gear") * 2 + 1
 
     def policy(theta):
         return from_output(theta[None, :9], theta[9:], 0.5, parts, allowed[None])
@@ -151,7 +151,7 @@ def test_an_impossible_mask_is_refused(mask, words, tmp_path):
         def reset(self, **settings):
             return super().reset(**settings)[0], {"action_mask": np.array(mask)}
 
-    with pytest.raises(metarl.UsageError, match=words):
+    with pytest.raises(metarl.RunError, match=words):
         train_tiny("rl2", alone(lambda task: Faulty()))
     assert not (tmp_path / "run").exists()
 
@@ -202,8 +202,7 @@ def test_images_are_learned_from(agent, image):
 @pytest.mark.parametrize("agent", ["rl2", "maml-trpo"])
 def test_images_stay_bytes_and_default_batches_stay_small(agent):
     tasks = alone(lambda task: Corners((84, 84, 3)), horizon=200)
-    problem = make(agent, alone(lambda task: Corners((84, 84, 3))))[0].problem
-    sampler, learner = metarl.Sampler(tasks, problem=problem), make(agent, tasks, episodes=1)[0]
+    learner, sampler = make(agent, tasks, episodes=1, tasks_per_batch=1)
     batch = sampler.draw_tasks(2)
     episodes = sampler.collect(batch, learner.policy, learner.initial_state(batch))
     assert episodes.pixels.dtype == torch.uint8 and episodes.observation.numel() == 0

@@ -39,7 +39,7 @@ def test_a_named_number_is_reduced_logged_and_scored(how, value):
     last, result = read_history(run)[-1], score(run, tasks, per_task=True)
     found = [last["train/time_after"], last["validation/time_before"], result["time"]]
     found += [result["curve"][0]["time"], result["random"]["time"], *result["per_task"]["time"][0]]
-    assert found == pytest.approx([value] * 7)
+    assert found == pytest.approx([value] * 8)
 
 
 def test_a_metric_has_an_interval_and_a_column_and_its_name_stays_text():

@@ -61,7 +61,7 @@ class SingleStep(nn.Module):
 
     def _encode(self, given: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         """As `spaces.encode`, which is NumPy and so cannot be traced."""
-        numbers, pixels = [torch.zeros(0)], []
+        numbers, pixels = [], []
         for name, space in self.observed.items():
             values = given[name].flatten()
             if self.problem.keeps_images and image_in(space):
@@ -75,7 +75,7 @@ class SingleStep(nn.Module):
                 numbers.append((values[owner] == torch.from_numpy(options)).float())
         if self.problem.masked:
             numbers.append(given["action_mask"].float())
-        vector = torch.cat(numbers)[None, None]
+        vector = torch.cat(numbers)[None, None] if numbers else torch.zeros(1, 1, 0)
         return vector, {"pixels": torch.cat(pixels)[None, None]} if pixels else {}
 
     def _decode(self, output: Tensor) -> list[Tensor]:

@@ -95,8 +95,9 @@ def test_a_small_family_s_expert_earns_its_closed_form(script, name, task, best)
     assert families.optimum(getattr(families, name), [task]) == pytest.approx(best)
 
 
+@pytest.mark.exhaustive
 def test_the_defaults_script_scores_between_random_and_the_expert(script):
     defaults, levers = script("defaults"), script("small_families").Levers
-    untrained, trained = (defaults.measure("oracle", levers, "validation", n) for n in (1, 40_000))
+    untrained, trained = (defaults.measure("oracle", levers, "validation", n) for n in (1, 60_000))
     assert (trained["random"], trained["optimum"]) == pytest.approx((1.5, 4.5), abs=0.2)
     assert abs(defaults.score(untrained)) < 0.15 and defaults.score(trained) > 0.7

@@ -2,6 +2,7 @@ import fnmatch
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import tomllib
@@ -26,7 +27,7 @@ def config_of(run):
 def test_train_then_eval():
     status, output, errors = command("train", "rl2", "bandit", "--steps", "1e3", *QUICK)
     run = "runs/rl2-bandit-seed0"
-    assert (status, errors) == (0, "") and run in output
+    assert status == 0 and re.fullmatch("100% .*\n", errors) and run in output
     result = json.loads(command("eval", run, "--json", "--tasks", 50, "--stages", 4)[1])
     assert result == metarl.evaluate(run, tasks=50, stages=4)
     assert (result["split"], result["tasks"], result["success"]) == ("test", 50, None)

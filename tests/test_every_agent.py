@@ -184,7 +184,7 @@ def test_each_option_changes_the_result(name):
     assert torch.equal(outcome()[1], expected)
     types = typing.get_type_hints(type(config))
     for field in option_fields(config):
-        if field.name.endswith(("_module", "repeat_output")):  # these have tests of their own
+        if field.name.endswith(("_module", "repeat_output", "hold_memory")):  # tested apart
             continue
         value = another_value(field.name, getattr(config, field.name), types[field.name])
         assert not torch.equal(outcome(**{field.name: value})[1], expected), field.name

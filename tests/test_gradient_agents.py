@@ -260,7 +260,7 @@ def test_the_learned_critic_s_advantages_line_up_with_the_samples():
         agent.critic.network.layers[-1].weight
     )  # so it predicts one number for a task
     advantage, _ = agent.critic.advantages_then_fit(
-        with_garbage(episodes), tasks, agent.policy.normalise, 1, 0.5, sampler.rng
+        with_garbage(episodes), tasks, agent.policy, 1, 0.5, sampler.rng
     )
     for task, mask in enumerate(episodes.mask):
         reward = episodes.reward[task][mask]
@@ -274,9 +274,7 @@ def test_the_learned_critic_learns_and_leaves_the_policy_alone():
     seen = dataclasses.replace(episodes, reward=episodes.observation[:, :, :-1, 1])
     start = flatten(agent.meta_parameters).clone()
     explained = [
-        agent.critic.advantages_then_fit(seen, tasks, agent.policy.normalise, 1, 0.0, sampler.rng)[
-            1
-        ]
+        agent.critic.advantages_then_fit(seen, tasks, agent.policy, 1, 0.0, sampler.rng)[1]
         for _ in range(60)
     ]
     assert explained[0] < 0.5 and explained[-1] > 0.9

@@ -41,7 +41,7 @@ def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count,
     # The policy's own step-by-step path, one task at a time, is the reference.
     policy = copy.deepcopy(agent.policy)
     seen, distribution = [], policy.distribution
-    policy.distribution = lambda features: seen.append(distribution(features)) or seen[-1]
+    policy.distribution = lambda *given: seen.append(distribution(*given)) or seen[-1]
     with torch.no_grad():
         for task in range(5):
             state = policy.initial_state(1)

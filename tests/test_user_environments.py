@@ -5,7 +5,7 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text, Tuple
 from helpers import TRAINABLE, command, make, train_tiny
 from hypothesis import given
 from hypothesis import strategies as st
@@ -100,8 +100,8 @@ def test_awkward_spaces_train_evaluate_and_load(agent, actions):
     ("settings", "named"),
     [
         ({"observations": Dict(words=Text(5))}, "Text observations"),
-        ({"observations": MultiBinary(3)}, "MultiBinary observations"),
-        ({"actions": MultiDiscrete([2, 2])}, "MultiDiscrete actions"),
+        ({"observations": gymnasium.spaces.Sequence(Discrete(3))}, "Sequence observations"),
+        ({"actions": Text(3)}, "Text actions"),
         ({"horizon": None}, "no time limit"),
     ],
 )

@@ -63,7 +63,7 @@ def test_a_worker_has_the_script_s_ids_settings_and_code():
                 return [{"id": IDS[index % 3]} for index in range(count)]
 
         IDS = ["ByName-v0", "CartPole-v1", "Imported-v0"]
-        tasks = All(None, lambda task: gymnasium.make(task["id"]))
+        tasks = All(lambda rng: {}, lambda task: gymnasium.make(task["id"]))
         run = metarl.train("random", tasks, workers=0)
         for workers in (0, 2):
             scores = metarl.evaluate(run, tasks=tasks, count=3, per_task=True, workers=workers)

@@ -17,6 +17,8 @@ from metarl.run.run_dir import RunDir, Which
 
 from .load import load
 
+EXPORTERS = ("torch.onnx", "onnxscript", "onnx_ir")
+
 
 def export(
     run: PathLike,
@@ -61,7 +63,7 @@ def export(
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
     """It mentions optional packages and its own deprecations, which no user can act on."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnx_ir"))}
+    loggers = {logger: logger.level for logger in map(logging.getLogger, EXPORTERS)}
     with warnings.catch_warnings(action="ignore"):
         try:
             for logger in loggers:

@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 import metarl
 
 
-def main(steps=2_000_000):
-    run = metarl.train("rl2", "navigation", steps=steps, task_options={"horizon": 20})
+def main(steps=4_000_000):
+    run = metarl.train("rl2", "gridworld", steps=steps)
     trials = metarl.record(run, count=1000)
-    goal = np.array([task["goal"] for task in trials.tasks])
+    goal = np.array([task["goal"] for task in trials.tasks])  # [task, coordinate]
     memory = trials.states["memory.hidden"]  # [task, episode, time, unit]
     memory = memory.reshape(len(goal), -1, memory.shape[-1])  # the episodes end to end
 

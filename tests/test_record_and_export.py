@@ -64,7 +64,7 @@ def test_a_recording_too_large_for_memory_is_refused():
 def test_the_memory_example_finds_the_goal_in_a_trained_memory():
     from examples import memory_probe
 
-    untrained, trained = (memory_probe.main(steps) for steps in (1, 600_000))
+    untrained, trained = (memory_probe.main(steps) for steps in (1, 2_000_000))
     assert Path("memory.png").stat().st_size > 10_000
     assert trained[0] > 0.8 and trained[-1] < 0.5 * untrained[-1]
 

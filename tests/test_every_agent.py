@@ -38,7 +38,7 @@ def test_any_agent_runs_on_any_family_or_is_refused_in_a_line(family, tmp_path):
         result = metarl.evaluate(run, tasks=2, workers=0, per_task=True)
         returns = np.array(result["per_task"]["return"])[:, -1]
         # Student's interval for two scores is their mean ± 12.706 times half their difference.
-        half = 12.706205 * abs(returns[0] - returns[1]) / 2
+        half = 12.70620473617 * abs(returns[0] - returns[1]) / 2
         assert result["return_ci"] == pytest.approx([returns.mean() - half, returns.mean() + half])
         assert (result["train_steps"] >= steps) == (agent in TRAINABLE)
 

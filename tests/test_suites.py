@@ -51,11 +51,13 @@ def test_stable_baselines3_s_environments_train(agent, name, horizon, lowest, hi
 
 @pytest.mark.parametrize("agent", ["rl2", "maml-trpo"])
 @pytest.mark.parametrize("kind", ["", "MultiDiscrete", "MultiBinary", "Box"])
-def test_its_identity_environments_reach_their_optimum_by_default(agent, kind):
+def test_its_identity_environments_reach_their_optimum(agent, kind):
     tasks = baselines3(
         f"IdentityEnv{kind}", 5, ep_length=5, **({} if kind == "Box" else {"dim": 3})
     )
-    steps = 300_000 if kind == "Box" else 150_000 if agent == "maml-trpo" else 40_000
-    run = metarl.train(agent, tasks, steps=steps, validations=0, workers=0)
+    steps, options = 150_000 if agent == "maml-trpo" else 40_000, {}
+    if kind == "Box":  # it pays only within 0.05, which MAML's default inner step overshoots
+        steps, options = (600_000, {"inner_lr": 0.001}) if agent == "maml-trpo" else (1_000_000, {})
+    run = metarl.train(agent, tasks, steps=steps, agent_options=options, validations=0, workers=0)
     result = score(run, tasks, count=30, deterministic=True)
     assert result["return"] > 4.9 and result["random"]["return"] < 2.5

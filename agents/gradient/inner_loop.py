@@ -93,25 +93,26 @@ class InnerLoop:
     def advantages(self, episodes: Episodes, weights: Weights) -> tuple[Samples, Tensor]:
         """GAE against a linear baseline, and the variance of the returns that it explains."""
         mask, reward = episodes.mask, episodes.reward.where(episodes.mask, 0)
+        seen = episodes.seen, episodes.pixels
         discount = returns.episode_discounts(episodes, self.config.gamma)
         to_go = returns.discounted_sum(reward, discount)
-        baseline = linear_baseline(self._baseline_inputs(episodes), to_go, mask, self.horizon)
+        baseline = linear_baseline(self._baseline_inputs(*seen), to_go, mask, self.horizon)
         advantage = returns.gae(reward, baseline, discount, mask, self.config.gae_lambda)
         advantage = returns.standardise(advantage, mask, dim=(1, 2))
         explained = returns.explained_variance(to_go - baseline[..., :-1], to_go, mask)
 
-        seen = map_tensors(lambda x: x[:, :, :-1], (episodes.seen, episodes.pixels))
-        steps = pack((*seen, episodes.action, advantage), mask)
+        acted_on = map_tensors(lambda x: x[:, :, :-1], seen)
+        steps = pack((*acted_on, episodes.action, advantage), mask)
         (observation, pixels, action, advantage), mask = to_device(steps, self.device)
         weights = {name: weight.detach() for name, weight in weights.items()}
         observation = self.policy.normalise(observation)
         return Samples(observation, action, advantage, mask, weights, pixels=pixels), explained
 
     @torch.no_grad()
-    def _baseline_inputs(self, episodes: Episodes) -> Tensor:
-        if episodes.pixels is None and episodes.observation.shape[-1] <= WIDEST:
-            return episodes.seen
-        observation, pixels = to_device((episodes.seen, episodes.pixels), self.device)
+    def _baseline_inputs(self, observation: Tensor, pixels: Tensor | None) -> Tensor:
+        if pixels is None and observation.shape[-1] <= WIDEST:
+            return observation
+        observation, pixels = to_device((observation, pixels), self.device)
         return sketch(self.policy.perceive(self.policy.normalise(observation), pixels).cpu())
 
     def adapt(self, samples: Samples, stage: int) -> Weights:

@@ -127,7 +127,7 @@ def _held_out(
     if by_itself is False or not run.inherited_tasks_file.exists():
         return by_itself
     classes = setup.tasks._classes_in(tasks)
-    compared = tasks[:POOL_CHECKED] if classes is None else [{"class": name} for name in classes]
+    compared = tasks[:POOL_CHECKED] if classes is None else trained_tasks.classes_as_tasks(classes)
     return (
         trained_tasks.are_held_out(compared, trained_tasks.read(run.inherited_tasks_file))
         and by_itself

@@ -20,9 +20,9 @@ def training_pool(tasks: TaskDistribution) -> Array:
     return task_digests(tasks.sample(POOL_DRAWS, "train"))
 
 
-def class_digests(classes: Iterable[str]) -> Array:
+def classes_as_tasks(classes: Iterable[str]) -> list[Task]:
     """For few-shot tasks, where it is the classes that are held out."""
-    return task_digests({"class": name} for name in classes)
+    return [{"class": name} for name in classes]
 
 
 def append(file: Path, digests: Array) -> None:

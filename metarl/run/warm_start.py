@@ -9,6 +9,7 @@ from torch import Tensor
 from metarl.core.errors import UsageError
 from metarl.core.learner import Learner
 from metarl.core.spaces import Array
+from metarl.tasks.digests import task_digests
 
 from . import registry, trained_tasks
 from .checkpoint import Checkpoint
@@ -57,7 +58,7 @@ class WarmStart:
     def trained_tasks(self) -> Array:
         """Digests of all that these weights were trained on, with a 0 if some are unknown."""
         run, own = self.run, identity_of(self.run)
-        known = [trained_tasks.class_digests(self.origin.problem.groups)]
+        known = [task_digests(trained_tasks.classes_as_tasks(self.origin.problem.groups))]
         if run.inherited_tasks_file.exists():
             known.append(trained_tasks.read(run.inherited_tasks_file))
         if run.trained_tasks_file.exists():

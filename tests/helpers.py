@@ -18,7 +18,9 @@ from metarl.sampling.sampler import Sampler
 ROOT = Path(__file__).parent.parent
 MAML = ["maml-trpo", "maml-pg", "promp"]
 RECURRENT = ["rl2", "rl2-a2c"]
-TRAINABLE = [*MAML, *RECURRENT, "multitask", "oracle"]
+OFF_POLICY = ["rl2-sac", "pearl"]
+REPLAYING = [*OFF_POLICY, "varibad"]
+TRAINABLE = [*MAML, *RECURRENT, *REPLAYING, "multitask", "oracle"]
 
 
 # Starting workers takes seconds, so `make test` runs most tests without, and `make test-all` with.
@@ -29,7 +31,11 @@ def tiny(agent, **options):
     if agent not in TRAINABLE:
         return options
     small = {"tasks_per_batch": 4, "episodes": 3, "hidden": [5]}
-    return small | ({"memory": 6} if agent in RECURRENT else {}) | options
+    if agent in (*RECURRENT, "rl2-sac", "varibad"):
+        small["memory"] = 6
+    if agent in OFF_POLICY:
+        small |= {"critic_hidden": [5], "reuse": 2}
+    return small | options
 
 
 def as_tasks(tasks):

@@ -6,7 +6,7 @@ import typing
 import numpy as np
 import pytest
 import torch
-from helpers import MAML, TRAINABLE, make, same, tensors, train_tiny, with_garbage
+from helpers import MAML, OFF_POLICY, REPLAYING, TRAINABLE, make, same, tensors, train_tiny, with_garbage
 from toys import Exploding, Guess, Lopsided
 
 import metarl
@@ -47,8 +47,12 @@ LEARNING = {
     **{name: {"tasks_per_batch": 6, "episodes": 10, "inner_lr": 0.05} for name in MAML},
     "rl2": {"tasks_per_batch": 32, "episodes": 2, "lr": 0.01},
     "rl2-a2c": {"tasks_per_batch": 16, "episodes": 2, "lr": 0.02},
+    "rl2-sac": {"tasks_per_batch": 16, "episodes": 2, "critic_hidden": [32], "lr": 0.01},
+    "varibad": {"tasks_per_batch": 32, "episodes": 2, "lr": 0.01, "vae_lr": 0.02},
     "oracle": {"tasks_per_batch": 64, "lr": 0.02},
 }
+LEARNING["rl2-sac"] |= {"encoder_lr": 0.01}
+LEARNING["pearl"] = LEARNING["rl2-sac"]
 LEARNING["maml-pg"] |= {"lr": 0.04, "tasks_per_batch": 4}
 LEARNING["promp"] |= {"lr": 0.01, "tasks_per_batch": 4}
 
@@ -75,7 +79,7 @@ def test_untrained_maml_does_not_pass_the_learning_test(agent):
     assert learn(agent, Guess(), steps=1)["return"] < 1.2
 
 
-@pytest.mark.parametrize("agent", ["rl2", "maml-trpo", "oracle"])
+@pytest.mark.parametrize("agent", ["rl2", "maml-trpo", "oracle", *REPLAYING])
 @pytest.mark.parametrize("scale", [1e-5, 1e5])
 def test_learning_does_not_depend_on_scale(agent, scale):
     tasks = Guess(reward_scale=scale, observation_scale=1 / scale)
@@ -158,6 +162,7 @@ def test_evaluation_leaves_the_agent_and_its_normaliser_alone(name):
 def another_value(name, value, annotation):
     special = {"fisher_samples": 5, "minibatch_steps": 8, "chunk_steps": 2, "backtracks": 1}
     special |= {"clip": 1e-4, "max_gradient_norm": 1e-3, "cg_iterations": 2, "memory_steps": 9}
+    special |= {"replay_steps": 30, "pass_steps": 20, "context_steps": 2, "actor_every": 1}
     if name in special:
         return special[name]
     if typing.get_origin(annotation) is typing.Literal:
@@ -170,7 +175,11 @@ def another_value(name, value, annotation):
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_each_option_changes_the_result(name):
     base = {"maml-trpo": {"max_kl": 3.0}, "oracle": {"inner_steps": 1}}.get(name, {})
-    if name not in MAML:
+    if name in OFF_POLICY:
+        base = {"minibatch_steps": 16}
+    elif name == "varibad":
+        base = {"action_scale": 9.0, "pass_steps": 10, "state_weight": 1.0}
+    elif name not in MAML:
         base |= {"action_scale": 9.0}  # so that some means leave the action box
 
     def outcome(**options):

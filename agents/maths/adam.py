@@ -1,5 +1,6 @@
 """Adam, as every agent here uses it."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -20,12 +21,20 @@ class AnnealedAdam(torch.optim.AdamW):
         return list(self.param_groups[0]["params"])
 
     def annealed_step(self, progress: float) -> Tensor:
-        """Apply the gradients, and return their norm before clipping."""
+        """Apply the gradients, and return their norm before clipping, if there is any."""
         self.param_groups[0]["lr"] = self.defaults["lr"] * (1 - progress)
-        limit = self.defaults["max_norm"]
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters, limit)
+        limit, norm = self.defaults["max_norm"], torch.zeros(())
+        if limit < math.inf:
+            norm = torch.nn.utils.clip_grad_norm_(self.parameters, limit)
         self.step()
         return norm
+
+    def descend(self, loss: Tensor, progress: float, *inputs: Tensor) -> Tensor:
+        """One step on `loss`. Of all other tensors, only `inputs` get its gradient."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss.backward(inputs=[*self.parameters, *inputs])
+        return self.annealed_step(progress)
 
 
 def mean_metrics(records: list[dict[str, Tensor]]) -> dict[str, Tensor]:

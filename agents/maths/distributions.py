@@ -37,6 +37,10 @@ class Distribution(ABC):
     def sample(self, rng: Noise) -> Tensor: ...
 
     @abstractmethod
+    def relaxed_sample(self, noise: Tensor) -> Tensor:
+        """One that gradients pass through: μ + σ × noise, and chances in place of a choice."""
+
+    @abstractmethod
     def log_prob(self, action: Tensor) -> Tensor: ...
 
     @abstractmethod
@@ -62,6 +66,9 @@ class Gaussian(Distribution):
         if not isinstance(rng, Tensor):
             rng = torch.from_numpy(rng.standard_normal(self.mean.shape, np.float32))
         return torch.addcmul(self.mean, rng, self.log_std.exp())
+
+    def relaxed_sample(self, noise: Tensor) -> Tensor:
+        return self.sample(noise)
 
     def overshoot(self) -> Tensor:
         return (self.mean.abs() - 1).relu().square().sum(-1)
@@ -106,6 +113,9 @@ class Categorical(Distribution):
         draw = rng.random((*log_probs.shape[:-1], 1), np.float32) * thresholds[..., -1:]
         return one_hot((draw >= thresholds[..., :-1]).sum(-1), log_probs.shape[-1])
 
+    def relaxed_sample(self, noise: Tensor) -> Tensor:
+        return self.log_probs.exp()
+
     def log_prob(self, action: Tensor) -> Tensor:
         return (self.log_probs * action).sum(-1)
 
@@ -137,6 +147,10 @@ class Product(Distribution):
         noises = self._split(rng) if isinstance(rng, Tensor) else [rng] * len(self.parts)
         drawn = [part.sample(noise) for part, noise in zip(self.parts, noises, strict=True)]
         return torch.cat([action.flatten(-2) for action in drawn], dim=-1)
+
+    def relaxed_sample(self, noise: Tensor) -> Tensor:
+        pairs = zip(self.parts, self._split(noise), strict=True)
+        return torch.cat([part.relaxed_sample(own).flatten(-2) for part, own in pairs], dim=-1)
 
     def log_prob(self, action: Tensor) -> Tensor:
         pairs = zip(self.parts, self._split(action), strict=True)

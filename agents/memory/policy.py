@@ -15,12 +15,12 @@ from metarl.core.problem import Problem
 from ..maths.distributions import Distribution, Noise, from_output
 from ..networks import Gru, Lstm, Memory, Mlp, Normaliser
 from ..networks.images import IMAGE_MODULE, image_encoder, perceived_size, with_features
-from ..networks.memories import Attention, Beside, RunningMax, checked_output_size
+from ..networks.memories import Attention, Beside, NoMemory, RunningMax, RunningMean, checked_output_size
 from ..networks.mlp import Activation, activate_
 from ..networks.users_own import output_size, users_module, without_noise
 from .inputs import InputConfig, input_vector, next_outcome, no_outcome
 
-Cell = Literal["lstm", "gru", "max", "lstm+max", "attention"]
+Cell = Literal["lstm", "gru", "max", "mean", "lstm+max", "attention", "none"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class PolicyConfig(InputConfig):
     encoder: Widths = option((), "widths of layers before the memory")
     encoder_module: str = option("", "module:attribute of your own encoder")
     image_module: str = option("", IMAGE_MODULE)
-    cell: Cell = option("lstm", "the kind of memory: lstm, gru, max, lstm+max or attention")
+    cell: Cell = option("lstm", "the kind of memory: lstm, gru, max, mean, lstm+max, attention or none")
     memory_module: str = option("", "module:attribute of your own memory")
     memory: Width = option(64, "width of the memory")
     memory_steps: Natural = option(
@@ -55,20 +55,28 @@ class RecurrentPolicy(Policy):
         self.config = config
         blank = torch.zeros(1, problem.observation_size)
         self.no_outcome = no_outcome(1, config, problem)
-        inputs = input_vector(blank, self.no_outcome, config).shape[1]
+        inputs = self.input_size = input_vector(blank, self.no_outcome, config).shape[1]
         self.last_action = slice(blank.shape[1], blank.shape[1] + problem.action_size)  # of inputs
         if config.repeat_output and not problem.discrete:
             raise UsageError("agent.repeat_output needs Discrete actions")
         self.action_parts = problem.action_parts
+        self.observation_size, self.state_size = problem.observation_size, perceived_size(problem)
         self.mask_columns = problem.mask_columns if problem.masked else None
 
         self.normalise = Normaliser(inputs, unchanged=problem.mask_columns)
         self.images = image_encoder(problem, config.image_module)
         inputs += perceived_size(problem) - problem.observation_size
         self.encoder, encoded = _encoder(config, inputs)
-        self.memory, self.memory_size = _memory(config, encoded, trial_steps)
+        self.memory, self.memory_size = self.make_memory(encoded, trial_steps)
         self.memory_keys = {f"memory.{name}": name for name in self.memory.initial_state(1)}
         self.feature_size = self.memory_size + (encoded if config.encoder_module else inputs)
+        self.make_head(problem)
+
+    def make_memory(self, inputs: int, trial_steps: int) -> tuple[Memory, int]:
+        return _memory(self.config, inputs, trial_steps)
+
+    def make_head(self, problem: Problem) -> None:
+        config = self.config
         sizes = [self.feature_size, *config.hidden, problem.action_size + config.repeat_output]
         self.head = Mlp(sizes, output_gain=0.01, activation=config.activation)
         continuous = problem.continuous_size
@@ -83,19 +91,37 @@ class RecurrentPolicy(Policy):
         self, inputs: Tensor, memory: State, pixels: Tensor | None = None
     ) -> tuple[Tensor, State]:
         """From normalised [row, time, input] to [row, time, feature], and the memory after that."""
-        encoded = inputs = with_features(inputs, pixels, self.images)
-        if self.encoder is not None:
-            encoded = self.encoder(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
+        inputs, encoded = self.encode(inputs, pixels)
         outputs, memory = self.memory(encoded, memory)
         return self._features(outputs, inputs, encoded), memory
+
+    def encode(self, inputs: Tensor, pixels: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The [row, time, input] inputs with their images' features, and those encoded."""
+        inputs = with_features(inputs, pixels, self.images)
+        if self.encoder is None:
+            return inputs, inputs
+        return inputs, self.encoder(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
 
     def distribution(self, features: Tensor, inputs: Tensor) -> Distribution:
         output = self.head(features)
         if self.config.repeat_output:  # "stay or switch" is then learned once, not for each action
             output = output[..., :-1] + output[..., -1:] * (inputs[..., self.last_action] > 0)
-        allowed = self.mask_columns and inputs[..., self.mask_columns] > 0.5
         scale = self.config.action_scale
-        return from_output(output, self.log_std, scale, self.action_parts, allowed)
+        return from_output(output, self.log_std, scale, self.action_parts, self.allowed(inputs))
+
+    def state_in(self, inputs: Tensor) -> Tensor:
+        """The observation, and the features of any images, which come after the other inputs."""
+        return torch.cat([inputs[..., : self.observation_size], inputs[..., self.input_size :]], -1)
+
+    def elapsed_in(self, inputs: Tensor) -> Tensor:
+        return inputs[..., self.input_size - 1 : self.input_size]
+
+    def allowed(self, inputs: Tensor) -> Tensor | None:
+        """[..., action] flags, if the tasks have masks."""
+        return None if self.mask_columns is None else inputs[..., self.mask_columns] > 0.5
+
+    def choose(self, features: Tensor, inputs: Tensor, state: State, rng: Noise) -> Tensor:
+        return self.distribution(features, inputs).sample(rng)
 
     def act(
         self, observation: Tensor, state: State, rng: Noise, pixels: Tensor | None = None
@@ -106,7 +132,7 @@ class RecurrentPolicy(Policy):
         encoded = inputs if self.encoder is None else self.encoder(inputs)
         memory = {name: state[key] for key, name in self.memory_keys.items()}
         output, memory = self.memory.step(encoded, memory)
-        action = self.distribution(self._features(output, inputs, encoded), inputs).sample(rng)
+        action = self.choose(self._features(output, inputs, encoded), inputs, state, rng)
 
         state = state | {key: memory[name] for key, name in self.memory_keys.items()}
         if self.config.needs_last_observation:
@@ -145,6 +171,10 @@ def _memory(config: PolicyConfig, inputs: int, trial_steps: int) -> tuple[Memory
                 return Gru(inputs, width, steps), width
             case "max":
                 return RunningMax(inputs, width), width
+            case "mean":
+                return RunningMean(inputs, width), width
+            case "none":
+                return NoMemory(), 0
             case "lstm+max":
                 return Beside(Lstm(inputs, width, steps), RunningMax(inputs, width)), 2 * width
             case "attention":

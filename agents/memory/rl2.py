@@ -23,7 +23,7 @@ from metarl.core.problem import Problem, TaskBatch
 from metarl.rl.agent import Agent
 from metarl.sampling.sampler import Sampler
 
-from ..compute.batches import map_tensors, pack, to_device
+from ..compute.batches import map_tensors, to_device
 from ..compute.pieces import Pieces
 from ..maths import ppo
 from ..maths.adam import AnnealedAdam, mean_metrics
@@ -31,9 +31,8 @@ from ..maths.distributions import check_continuous_options
 from ..networks import Mlp, Normaliser
 from ..returns import discounts_spanning, standardise_by_class
 from .critic import TrialCritic
-from .inputs import trial_inputs
 from .policy import PolicyConfig, RecurrentPolicy
-from .trials import Chunks, Steps, Trials, chunk_length, cut
+from .trials import Chunks, Steps, Trials, chunk_length, cut, fit_input_scales, trials_of
 
 
 @dataclass(frozen=True)
@@ -130,10 +129,7 @@ class Rl2(Agent[Rl2Config]):
         return self.policy.initial_state(len(tasks))
 
     def measure_scales(self, sampler: Sampler) -> None:
-        trials = self.collect(sampler)
-        self.policy.normalise.update(trials.inputs, trials.mask)
-        if self.policy.images:
-            self.policy.images.fit(trials.pixels, trials.mask)
+        fit_input_scales(self.policy, self.collect(sampler))
 
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:
         trials = self.collect(sampler)
@@ -149,13 +145,9 @@ class Rl2(Agent[Rl2Config]):
         tasks = sampler.draw_tasks(self.config.tasks_per_batch)
         state = self.initial_state(tasks)
         episodes = sampler.collect_trial(tasks, self.policy, state, self.config.episodes)
-        inputs = trial_inputs(episodes, self.config)
-        pixels = None if episodes.pixels is None else episodes.pixels[:, :, :-1]
-        steps = (episodes.action, episodes.reward, pixels)
-        (action, reward, pixels), mask = pack(steps, episodes.mask)
         classes = self.critic.return_scale.classes(tasks)
         task = tasks.features if self.uses_task else None
-        return to_device(Trials(inputs, action, reward, mask, classes, task, pixels), self.device)
+        return to_device(trials_of(episodes, self.config, classes, task), self.device)
 
     # 2. Advantages
 

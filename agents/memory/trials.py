@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 from torch.nn.functional import pad
 
-from metarl.core.episodes import State
+from metarl.core.episodes import Episodes, State
 
-from ..compute.batches import Batch
+from ..compute.batches import Batch, pack
+from .inputs import InputConfig, trial_inputs
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,14 @@ class Trials(Batch):
     classes: Tensor  # [trial, class]
     task: Tensor | None  # [trial, feature], if the agent `uses_task`
     pixels: Tensor | None = None  # [trial, time, pixel]
+
+
+def trials_of(
+    episodes: Episodes, config: InputConfig, classes: Tensor, task: Tensor | None
+) -> Trials:
+    pixels = None if episodes.pixels is None else episodes.pixels[:, :, :-1]
+    (action, reward, pixels), mask = pack((episodes.action, episodes.reward, pixels), episodes.mask)
+    return Trials(trial_inputs(episodes, config), action, reward, mask, classes, task, pixels)
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,12 @@ class Chunks(Steps):
     log_prob: Tensor  # [row, time], under the policy that acted
     advantage: Tensor  # [row, time]
     value_target: Tensor  # [row, time]
+
+
+def fit_input_scales(policy: Any, trials: Trials) -> None:
+    policy.normalise.update(trials.inputs, trials.mask)
+    if policy.images:
+        policy.images.fit(trials.pixels, trials.mask)
 
 
 def chunk_length(trial_steps: int, at_most: int) -> int:

@@ -11,6 +11,7 @@ from metarl.core.episodes import State
 from metarl.core.errors import UsageError, located
 
 from ..compute import kernels
+from .mlp import Mlp
 
 
 class Memory(nn.Module):
@@ -90,6 +91,34 @@ class RunningMax(Memory):
         so_far = self.embed(inputs).tanh().cummax(1).values
         largest = torch.maximum(so_far, state["largest"].unsqueeze(1))
         return largest, {"largest": largest[:, -1]}
+
+
+class RunningMean(Memory):
+    """The mean so far of the embedded steps. It ignores their order, and needs no loop to learn."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.embed, self.width = Mlp([inputs, width, width], activation="relu"), width
+
+    def initial_state(self, rows: int) -> State:
+        return {"total": torch.zeros(rows, self.width), "count": torch.zeros(rows, 1)}
+
+    def step(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        total, count = state["total"] + self.embed(inputs), state["count"] + 1
+        return total / count, {"total": total, "count": count}
+
+    def forward(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        total = state["total"].unsqueeze(1) + self.embed(inputs).cumsum(1)
+        count = state["count"] + torch.arange(1, inputs.shape[1] + 1, device=inputs.device)
+        return total / count.unsqueeze(-1), {"total": total[:, -1], "count": count[:, -1:]}
+
+
+class NoMemory(Memory):
+    def initial_state(self, rows: int) -> State:
+        return {}
+
+    def forward(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        return inputs[..., :0], state
 
 
 class Beside(Memory):

@@ -51,6 +51,10 @@ class ReturnScale(Normaliser):
     def fit(self, value: Tensor, mask: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
         """Pool these [row, time] values, and return the [row, 1] mean and spread."""
         self.update(value.unsqueeze(-1), mask.unsqueeze(-1) & classes.unsqueeze(1))
+        return self.of(classes)
+
+    def of(self, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """The [row, 1] mean and spread."""
         column = classes.int().argmax(1, keepdim=True)
         return self.shift[column], self.scale[column]
 

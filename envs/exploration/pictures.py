@@ -1,6 +1,6 @@
 """Frames for `metarl video`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -19,20 +19,21 @@ PAPER, LINE, AGENT, TRAIL, GOAL, HINT = (
 Cell = tuple[int, int]
 
 
-def grid_picture(cells: Iterable[Cell], colours: Mapping[Cell, str], agent: Cell) -> Array:
-    """These (x, y) cells, with y upwards. Some are coloured, and the agent is a dot."""
-    corners = np.array(list(cells))
-    low, high = corners.min(0), corners.max(0)
+def cell_corners(cells: Sequence[Cell]) -> Array:
+    """The left, top, right and bottom of each (x, y) cell in a picture, with y upwards."""
+    low, high = np.min(cells, axis=0), np.max(cells, axis=0)
     side = (SIZE - 16) / (high - low + 1).max()
+    centres = SIZE / 2 + side * (np.array(cells) - (low + high) / 2) * (1, -1)
+    return np.hstack([centres - side / 2, centres + side / 2])
+
+
+def grid_picture(cells: Iterable[Cell], colours: Mapping[Cell, str], agent: Cell) -> Array:
+    """Some of the cells are coloured, and the agent is a dot."""
+    cells = list(cells)
     image = Image.new("RGB", (SIZE, SIZE), "white")
     pen = ImageDraw.Draw(image)
-
-    def centre(cell: Iterable[int]) -> tuple[float, float]:
-        x, y = SIZE / 2 + side * (np.array(cell) - (low + high) / 2) * (1, -1)
-        return x, y
-
-    for cell in map(tuple, corners.tolist()):
-        (x, y), half = centre(cell), side / 2
-        pen.rectangle((x - half, y - half, x + half, y + half), colours.get(cell, PAPER), LINE)
-    pen.circle(centre(agent), side / 4, AGENT)
+    for cell, (left, top, right, bottom) in zip(cells, cell_corners(cells), strict=True):
+        pen.rectangle((left, top, right, bottom), colours.get(cell, PAPER), LINE)
+        if cell == agent:
+            pen.circle(((left + right) / 2, (top + bottom) / 2), (right - left) / 4, AGENT)
     return np.asarray(image)

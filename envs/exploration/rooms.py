@@ -13,8 +13,9 @@ from numpy.random import Generator
 from metarl.core.options import Count, option
 from metarl.core.spaces import Array
 from metarl.tasks import BatchEnv, Split, Step, Task, TaskDistribution, balanced
+from metarl.tasks.environment import Places
 
-from .pictures import GOAL, HINT, Cell, grid_picture
+from .pictures import GOAL, HINT, Cell, cell_corners, grid_picture
 
 MOVES = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
 Side = Annotated[int, Meta(ge=3, le=100)]
@@ -56,6 +57,13 @@ class Room(BatchEnv):
     def render(self) -> Array:
         return grid_picture(cells(self.size), self.colours(), tuple(self.position[0]))
 
+    def places(self) -> Places | None:
+        everywhere = type(self)(np.array(cells(self.size)), self.size, self.start)
+        everywhere.position = everywhere.goal
+        stay = np.eye(len(MOVES))[[0] * self.size**2]
+        corners = cell_corners(cells(self.size))
+        return Places(everywhere.observe(), stay, corners, (self.elsewhere, 1.0))
+
 
 class RoomWithCoordinates(Room):
     def observe(self) -> Array:
@@ -82,6 +90,9 @@ class LockedRoom(Room):
 
     def colours(self) -> dict[Cell, str]:
         return super().colours() | ({} if self.has_key[0] else {tuple(self.key[0]): HINT})
+
+    def places(self) -> None:
+        return None  # what a cell pays depends on the key
 
 
 def _column(tasks: Sequence[Task], key: str) -> Array:

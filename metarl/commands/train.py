@@ -143,6 +143,8 @@ def resume(
             )
         with _open(setup, ray, done) as experiment:
             latest.restore(setup.agent)
+            if setup.agent.replay_store is not None:
+                directory.replay.load(setup.agent.replay_store, end=done.replay_steps[1])
             _require_its_own_tasks(
                 identity_of(directory, None if tasks else setup), setup, experiment
             )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .errors import UsageError
 from .problem import Problem
+from .replay import ReplayStore
 
 Metrics = Mapping[str, Tensor | float]
 ConfigT = TypeVar("ConfigT")
@@ -33,6 +34,7 @@ class Learner(nn.Module, ABC, Generic[ConfigT]):
     replaceable: ClassVar[tuple[str, ...]] = ()
 
     stages: int = 1
+    replay_store: ReplayStore | None = None  # a run saves it, and `resume` fills it again
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:
         """Raise `UsageError` here for a problem that it cannot take."""

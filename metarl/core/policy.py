@@ -17,6 +17,7 @@ class Policy(nn.Module, ABC):
     """
 
     takes_noise: ClassVar[bool] = False  # `act` takes normal noise in place of `rng`, for export
+    extra_noise = 0  # the numbers that it then needs after those for the action
 
     @abstractmethod
     def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:

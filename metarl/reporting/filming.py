@@ -18,6 +18,8 @@ from metarl.rl.agent import Agent
 from metarl.sampling.rollout import play
 from metarl.tasks import BatchEnv, Step, TaskDistribution
 
+from .belief_map import goal_chances, painted
+
 SIZE, CAPTION = 320, 48
 MAX_FRAMES = 100
 INK, PAID, UNPAID = "#1f2328", "#2da44e", "#8c959f"
@@ -109,8 +111,14 @@ def film(
     problem, rng = agent.problem, seeding.stream(seed, "take")
     with closing(distribution.make_env(task.tasks, rng)) as env:
         recorder = Recorder(env, stride=-(-problem.horizon // MAX_FRAMES))
-        episode = play(recorder, problem, agent.policy, state, (1, 1), rng)
+        places = env.places()
+        episode = play(recorder, problem, agent.policy, state, (1, 1), rng, places is not None)
         moments = recorder.pictures | {recorder.time: env.render()}
+    for time, picture in moments.items():
+        then = {k: v[:, 0, min(time, recorder.time - 1)] for k, v in episode.states.items()}
+        if places and picture is not None:
+            chances = goal_chances(agent, state | then, places)
+            moments[time] = picture if chances is None else painted(picture, places, chances)
     if moments[0] is None and not problem.discrete:
         raise UsageError("these tasks draw no picture; make them with render_mode='rgb_array'")
     # `is_success` counts on the last step.

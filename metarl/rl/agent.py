@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from metarl.core.episodes import Episodes, State
 from metarl.core.learner import ConfigT, Learner, Metrics
@@ -38,6 +39,10 @@ class Agent(Learner[ConfigT]):
 
     def holds_after(self, stage: int) -> bool:
         return self.holds_state and stage + 1 >= self.stages
+
+    def expected_rewards(self, state: State, observation: Tensor, action: Tensor) -> Tensor | None:
+        """If it holds a belief: what one task's `state` expects of steps that stay in place."""
+        return None
 
     def measure_scales(self, sampler: Sampler) -> None:
         """Collect a batch only to fit normalisers. If it does, that is a run's first iteration."""

@@ -30,7 +30,7 @@ class SingleStep(nn.Module):
             self.blank["action_mask"] = torch.ones(problem.action_size, dtype=torch.bool)
         self.blank |= {"reward": torch.zeros(()), "done": torch.tensor(False)}
         if policy.takes_noise:
-            self.blank["noise"] = torch.zeros(problem.action_size)
+            self.blank["noise"] = torch.zeros(problem.action_size + policy.extra_noise)
         carried = {"started": torch.zeros(1), "last_output": torch.zeros(1, problem.action_size)}
         self.blank |= {
             f"state.{k}": torch.zeros_like(v) for k, v in (carried | self.initial).items()

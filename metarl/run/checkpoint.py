@@ -1,19 +1,19 @@
-"""Checkpoints: tensors and a little JSON in one safetensors file, so nothing is unpickled."""
+"""Checkpoints: a learner's tensors, and how far its run has come."""
 
-import hashlib
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Self
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from metarl.core.errors import RunError, UsageError
 from metarl.core.learner import optimisers_of
+from metarl.core.replay import Block
 
 from .migrations import renamed_tensors
+from .tensor_files import read_tensors, tensors_to_bytes
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Position:
     best_score: list[float] | None = None
     best_wins: bool | None = None  # beyond the noise, over the last one validated, if that is known
     task_scores: list[list[float]] | None = None  # [measure, task], in the best checkpoint only
+    replay_steps: tuple[int, int] = (0, 0)  # the span of steps that the replay store holds
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     position: Position
     trained: frozenset[str] = frozenset()  # the tensors that training moves
+    unsaved_trials: tuple[Block, ...] = ()  # of the replay store; they go in files of their own
 
     @classmethod
     def of(cls, learner: nn.Module, position: Position) -> Self:
@@ -51,7 +53,10 @@ class Checkpoint:
             name: tensor.detach().clone(memory_format=torch.contiguous_format)
             for name, tensor in tensors.items()
         }
-        return cls(copies, position, frozenset(trained))
+        if (store := getattr(learner, "replay_store", None)) is None:
+            return cls(copies, position, frozenset(trained))
+        position = replace(position, replay_steps=(store.end - store.capacity, store.end))
+        return cls(copies, position, frozenset(trained), store.unsaved)
 
     def restore(self, learner: nn.Module) -> None:
         optimisers = optimisers_of(learner)
@@ -79,23 +84,14 @@ class Checkpoint:
             # A constant, such as an attention mask, may be infinite on purpose.
             if tensor.isnan().any() or (name in self.trained and tensor.isinf().any()):
                 raise RunError(f"{name} is not finite; the last good checkpoint is kept")
-        position = json.dumps(vars(self.position))
-        metadata = {"position": position, "sha256": _digest(tensors, position)}
-        return safetensors.torch.save(tensors, metadata)
+        return tensors_to_bytes(tensors, json.dumps(vars(self.position)))
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        content = path.read_bytes()  # at once, since training may replace the file
-        try:
-            tensors = safetensors.torch.load(content)
-            header_size = int.from_bytes(content[:8], "little")
-            metadata = json.loads(content[8 : 8 + header_size])["__metadata__"]
-            if metadata["sha256"] != _digest(tensors, metadata["position"]):
-                raise ValueError("its checksum differs")
-            stored, known = json.loads(metadata["position"]), {f.name for f in fields(Position)}
-            return cls(tensors, Position(**{k: v for k, v in stored.items() if k in known}))
-        except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise UsageError(f"{path} is damaged: {error}") from None
+        tensors, position = read_tensors(path)
+        known = {field.name for field in fields(Position)}
+        stored = {name: value for name, value in json.loads(position).items() if name in known}
+        return cls(tensors, Position(**stored))
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -104,10 +100,3 @@ def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         for name, tensor in tensors.items()
         if name.startswith(f"{prefix}/")
     }
-
-
-def _digest(tensors: dict[str, Tensor], position: str) -> str:
-    digest = hashlib.sha256(position.encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(name.encode() + tensor.flatten().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()

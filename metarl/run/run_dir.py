@@ -5,6 +5,7 @@ import json
 import platform
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from .checkpoint import Checkpoint
 from .files import PathLike, read_json, read_toml, write_atomically, write_toml
 from .migrations import FORMAT, migrated_evaluation, migrated_manifest
 from .problem_record import problem_from_json, problem_to_json
+from .replay_files import ReplayFiles
 
 Which = Literal["best", "latest"]
 
@@ -35,6 +37,7 @@ class RunDir:
         self.metrics_file = self.path / "metrics.jsonl"
         self.trained_tasks_file = self.path / "trained-tasks.bin"
         self.inherited_tasks_file = self.path / "inherited-tasks.bin"  # of a run it started from
+        self.replay = ReplayFiles(self.path / "replay")
         try:
             self.config_file.exists()
         except OSError as error:
@@ -94,11 +97,12 @@ class RunDir:
 
     def _training_files(self) -> list[Path]:
         named = [self.config_file, self.manifest_file, self.metrics_file, self.trained_tasks_file]
-        named.append(self.inherited_tasks_file)
+        named += [self.inherited_tasks_file, self.replay.folder]
         checkpoints = [self.checkpoint_file("best"), self.checkpoint_file("latest")]
         return [*checkpoints, *self.path.glob("events.out.tfevents.*.metarl"), *named]
 
     def clear(self) -> None:
+        shutil.rmtree(self.replay.folder, ignore_errors=True)
         for file in self._training_files():
             file.unlink(missing_ok=True)
 
@@ -116,7 +120,7 @@ class RunDir:
         except OSError as error:
             raise UsageError(f"cannot write to {self.path}: {error.strerror}") from None
         try:
-            for partial in self.path.glob(".*.partial"):
+            for partial in [*self.path.glob(".*.partial"), *self.replay.folder.glob(".*.partial")]:
                 partial.unlink()
             yield
         finally:
@@ -167,7 +171,13 @@ class RunDir:
         return self.path / f"{which}.safetensors"
 
     def save(self, which: Which, checkpoint: Checkpoint) -> None:
-        write_atomically(self.checkpoint_file(which), checkpoint.to_bytes())
+        """In this order, the latest checkpoint has its replayed trials wherever a kill falls."""
+        content = checkpoint.to_bytes()
+        if which == "latest":
+            self.replay.append(checkpoint.unsaved_trials)
+        write_atomically(self.checkpoint_file(which), content)
+        if which == "latest":
+            self.replay.keep_only(*checkpoint.position.replay_steps)
 
     def default_checkpoint(self) -> Which:
         """The latest, unless the best beat it beyond the noise.

@@ -20,6 +20,15 @@ class Step(NamedTuple):
     metrics: Mapping[str, Array] | None = None  # numbers that the distribution names in `metrics`
 
 
+class Places(NamedTuple):
+    """Where a goal may be, so that a film can show an agent's belief about that."""
+
+    observation: Any  # [place, ...], on standing there
+    action: Array  # [place, action], as a policy would write staying there
+    corners: Array  # [place, 4]: its left, top, right and bottom in the picture of `render`
+    rewards: tuple[float, float]  # of a step in a place without the goal, and with it
+
+
 class BatchEnv(ABC):
     """One episode per row, all starting together. A row keeps its task for life."""
 
@@ -37,6 +46,9 @@ class BatchEnv(ABC):
 
     def render(self) -> Array | None:
         """The first row as an RGB image, for `metarl video`. Without one, it charts the actions."""
+        return None
+
+    def places(self) -> Places | None:
         return None
 
     def close(self) -> None:  # noqa: B027

@@ -57,8 +57,7 @@ class Loop:
                 try:
                     self._train(history)
                 finally:
-                    history.sync()
-                    self.run.save("latest", self.good)
+                    self._save(history)
         except OSError as error:
             raise RunError(f"{error}; {self.run.path} keeps its last good checkpoint") from error
 
@@ -86,8 +85,7 @@ class Loop:
                     position, logged = self._log(position, history, validating)
                 self.good = Checkpoint.of(self.experiment.learner, position)
                 if validating or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    history.sync()
-                    self.run.save("latest", self.good)
+                    self._save(history)
                     saved = time.monotonic()
 
                 pace = elapsed / max(progress - self.progress(first), 1e-9)
@@ -96,6 +94,12 @@ class Loop:
                 show(Status(progress, position.steps, headline, speed, pace * (1 - progress)))
                 if logged is not None and any_stops(self.callbacks, position.steps, logged):
                     break
+
+    def _save(self, history: History) -> None:
+        history.sync()
+        self.run.save("latest", self.good)
+        if (store := self.experiment.learner.replay_store) is not None:
+            store.unsaved = ()
 
     def _iterate(self, position: Position, progress: float) -> Iteration:
         with isolated(self.options.seed, "learner", position.iteration):

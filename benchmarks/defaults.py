@@ -19,7 +19,9 @@ from small_families import HELD_OUT, TUNING, optimum
 
 import metarl
 
-AGENTS = ["oracle", "rl2", "rl2-a2c", "maml-trpo", "maml-pg", "promp", "multitask"]
+OFF_POLICY = ["rl2-sac", "pearl"]
+AGENTS = ["oracle", "rl2", "rl2-a2c", "varibad", *OFF_POLICY]
+AGENTS += ["maml-trpo", "maml-pg", "promp", "multitask"]
 HALVES = {"tuning": (TUNING, "validation"), "held-out": (HELD_OUT, "test")}
 FILE = RESULTS / "defaults.json"
 TASKS = 200
@@ -38,6 +40,10 @@ def measure(agent, family, split, steps):
         "random": result["random"]["return"],
         "optimum": optimum(family, tasks.sample(TASKS, split)),
     }
+
+
+def usual_steps(agent):
+    return 200_000 if agent in OFF_POLICY else 2_000_000
 
 
 def score(record):
@@ -68,7 +74,7 @@ def main():
     parser.add_argument("half", choices=HALVES)
     parser.add_argument("--agents", nargs="+", choices=AGENTS, default=AGENTS)
     parser.add_argument("--families", nargs="+", help="default: all six")
-    parser.add_argument("--steps", type=int, default=2_000_000)
+    parser.add_argument("--steps", type=int, help="default: 2,000,000, or 200,000 off-policy")
     parser.add_argument("--publish", action="store_true")
     arguments = parser.parse_args()
     half, split = HALVES[arguments.half]
@@ -79,7 +85,7 @@ def main():
         parser.error("only the held-out half is published")
 
     records = [
-        measure(agent, families[name], split, arguments.steps)
+        measure(agent, families[name], split, arguments.steps or usual_steps(agent))
         for agent in arguments.agents
         for name in arguments.families or families
     ]

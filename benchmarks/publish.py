@@ -7,6 +7,7 @@ import json
 import re
 
 import defaults
+import experience
 import matplotlib
 import numpy as np
 import rows
@@ -14,7 +15,7 @@ import two_step
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from measure import HERE
-from tables import class_table, results_table
+from tables import choices_table, class_table, results_table
 
 from metarl.reporting.figures import STYLE
 
@@ -34,6 +35,10 @@ def block(name):
         )
     if name == "defaults":
         return defaults.defaults_table(defaults.published())
+    if name == "experience":
+        return experience.compare()
+    if name == "choices":
+        return choices_table(rows.CHOICES)
     if name.endswith("-classes"):
         return class_table(with_scores(rows.SETS[name.removesuffix("-classes")]))
     return results_table(with_scores(rows.SETS[name]))
@@ -61,6 +66,26 @@ def learning_curves(some_rows, columns):
     return figure
 
 
+def choices():
+    """A column for each family: its agents' first seeds against steps, and against minutes."""
+    figure = Figure(figsize=(9.3, 5.2), layout="constrained")
+    panels = figure.subplots(2, len(rows.CHOICES), sharey="col")
+    for (family, compared), (by_steps, by_minutes) in zip(rows.CHOICES.items(), panels.T, strict=True):
+        for row, (record, *_) in with_scores(compared):
+            points = record["validation"][1:]  # the first is before any learning
+            steps = np.array([point["steps"] for point in points])
+            returns = [point["return_after"] for point in points]
+            by_steps.plot(steps, returns, label=row.agent)
+            by_minutes.plot(steps / record["steps"] * record["minutes"], returns)
+        by_steps.set(title=family, xscale="log", xlabel="steps")
+        by_minutes.set(xscale="log", xlabel="minutes on one core")
+        by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
+        by_minutes.xaxis.set_major_formatter("{x:g}")
+    figure.supylabel("validation return in the last episode", fontsize=10)
+    figure.legend(handles=panels[0, 0].lines, loc="outside upper center", ncols=5)
+    return figure
+
+
 def stays():
     records = json.loads(two_step.FILE.read_text("utf-8"))
     figure = Figure(figsize=(4.4, 3), layout="constrained")
@@ -82,7 +107,7 @@ def main():
         page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
     with matplotlib.rc_context(STYLE):
         figures = {name: learning_curves(*plot) for name, plot in rows.PLOTS.items()}
-        for name, figure in (figures | {"two-step": stays()}).items():
+        for name, figure in (figures | {"two-step": stays(), "choices": choices()}).items():
             figure.savefig(IMAGES / f"{name}.png", dpi=100)
 
 

@@ -98,7 +98,40 @@ ML10 = [
     succeeds("maml-trpo", "ml10", 250, "31.6%", note="test classes"),
 ]
 
+def briskly(agent, tasks, count, steps):
+    return Row(agent, tasks, count, settings={"steps": steps}, checkpoint=None)
+
+
+GRIDWORLD = explores("gridworld", 2100, "36.8", measure="trial_return", note="total of 4 episodes")
+VARIBAD_GRIDWORLD = replace(GRIDWORLD, agent="varibad", published="35.5")
+ON_CHEETAH_VEL = [
+    Row("varibad", "cheetah-vel", 400, "−27", checkpoint=None),
+    Row("pearl", "cheetah-vel", 400, checkpoint=None),
+    Row("rl2-sac", "cheetah-vel", 400, "−16.5 within 5M steps", checkpoint=None),
+]
+CHOICES = {  # one agent of each kind, on each of three families
+    "navigation": [
+        NAVIGATION,
+        *(briskly(agent, "navigation", 1000, 2_000_000) for agent in ("rl2", "varibad")),
+        *(briskly(agent, "navigation", 1000, 200_000) for agent in ("pearl", "rl2-sac")),
+    ],
+    "gridworld": [
+        briskly("maml-trpo", "gridworld", 210, 5_000_000),
+        GRIDWORLD,
+        VARIBAD_GRIDWORLD,
+        *(briskly(agent, "gridworld", 2100, 200_000) for agent in ("pearl", "rl2-sac")),
+    ],
+    "cheetah-vel": [briskly("maml-trpo", "cheetah-vel", 40, 3_000_000), CHEETAH_VEL, *ON_CHEETAH_VEL],
+}
+
 SETS = {
+    "beliefs-and-replay": [
+        VARIBAD_GRIDWORLD,
+        *ON_CHEETAH_VEL,
+        Row("pearl", "cheetah-dir", 200, "about 1,660", checkpoint=None),
+        Row("rl2-sac", "cheetah-dir", 200, "2,507 within 5M steps", checkpoint=None),
+    ],
+    "choices": [row for rows in CHOICES.values() for row in rows],
     "demo": [
         replace(BANDIT, count=50_000, seeds=(0,), checkpoint=None),
         *(Row(agent, "bandit", 50_000) for agent in REFERENCES),
@@ -125,7 +158,7 @@ SETS = {
         TWO_STEP,
     ],
     "exploration": [
-        explores("gridworld", 2100, "36.8", measure="trial_return", note="total of 4 episodes"),
+        GRIDWORLD,
         explores("semicircle", 2000, measure="trial_return", note="total of 3 episodes"),
         explores("dark-room", 1620, note="tenth episode"),
         explores("t-maze", 1000, settings=on(length=500)),

@@ -69,6 +69,20 @@ def class_table(scored):
     return table(["Class", *columns], lines) if lines else ""
 
 
+def choices_table(families):
+    """A line for each agent: its last episode's return on each family, and what that took."""
+
+    def cell(row):
+        records = row.published_scores()
+        spent = cells(row, records)
+        score = number(mean(records, lambda scores: scores["return"]))
+        return f"**{score}** ({spent['Steps']} steps, {spent['Minutes'].split()[0]} min)"
+
+    by_agent = zip(*families.values(), strict=True)
+    lines = [[f"`{rows[0].agent}`", *map(cell, rows)] for rows in by_agent]
+    return table(["Agent", *(f"`{name}`" for name in families)], lines)
+
+
 def results_table(scored, columns=None):
     """Without the columns that would be empty."""
     lines = [cells(row, records) for row, records in scored]

@@ -15,10 +15,11 @@ _EXPORTS = {
     "commands.record": ["record"],
     "commands.report": ["report"],
     "commands.train": ["resume", "train"],
+    "commands.tune": ["tune"],
     "commands.video": ["video"],
     "core.episodes": ["Episodes"],
     "core.errors": ["RunError", "UsageError"],
-    "core.options": ["option"],
+    "core.options": ["Range", "option"],
     "core.policy": ["Policy"],
     "rl.agent": ["Agent"],
     "run.registry": ["available", "make_tasks"],
@@ -36,10 +37,12 @@ if TYPE_CHECKING:
     from .commands.report import report as report
     from .commands.train import resume as resume
     from .commands.train import train as train
+    from .commands.tune import tune as tune
     from .commands.video import video as video
     from .core.episodes import Episodes as Episodes
     from .core.errors import RunError as RunError
     from .core.errors import UsageError as UsageError
+    from .core.options import Range as Range
     from .core.options import option as option
     from .core.policy import Policy as Policy
     from .rl.agent import Agent as Agent

@@ -22,6 +22,9 @@ OPTIONS = {
     "promp": {"inner_steps": 2},
     "rl2": {"critic_sees_task": True, "task_prediction": 1.0, "chunk_steps": 3},
     "rl2-a2c": {"cell": "gru", "encoder": [4]},
+    "rl2-sac": {"sees_task": True, "pessimism": 1.0, "reuse": 1},
+    "pearl": {"reuse": 1},
+    "varibad": {"state_weight": 1.0, "surprise_bonus": 1.0},
     "multitask": {"private_heads": True},
 }
 
@@ -73,11 +76,11 @@ class StrictDevices(TorchDispatchMode):
 
 
 def on_meta(agent):
-    agent.to("meta")
-    for path, optimiser in optimisers_of(agent).items():
-        owner = agent.get_submodule(path.rpartition(".")[0])
-        trained = agent.meta_parameters if hasattr(owner, "meta_parameters") else owner.parameters()
-        optimiser.param_groups[0].update(params=list(trained), fused=False)  # none for meta
+    old = list(agent.parameters())
+    new = dict(zip(old, agent.to("meta").parameters(), strict=True))
+    for optimiser in optimisers_of(agent).values():
+        (group,) = optimiser.param_groups
+        group.update(params=[new[p] for p in group["params"]], fused=False)  # none for meta
     return agent
 
 
@@ -90,9 +93,8 @@ def test_no_tensor_is_misplaced_and_no_wait_is_needless(name, discrete):
     with StrictDevices() as bus:
         agent.train_step(sampler, 0.5)
     # One upload for each batch of episodes; small ones for indices and statistics.
-    assert bus.uploads == {"maml-trpo": 5, "promp": 4, "rl2-a2c": 1}.get(
-        name, 2 if name == "rl2" else 3
-    )
+    uploads = {"maml-trpo": 5, "promp": 4, "rl2": 2, "rl2-a2c": 1, "rl2-sac": 4, "pearl": 5}
+    assert bus.uploads == uploads.get(name, 3)
     assert bus.waits == (name == "maml-trpo")  # the line search has to look
 
 

@@ -10,7 +10,7 @@ from few_shot_toys import write_omniglot
 from helpers import ROOT, command
 
 import metarl
-from metarl.commands import train
+from metarl.commands import single_run
 from metarl.core.options import option_fields
 from metarl.rl.experiment import RlExperiment
 from metarl.run import registry
@@ -41,10 +41,12 @@ def run_page(text):
 @pytest.fixture
 def short_budgets(monkeypatch, tmp_path):
     """Runs are real, but they end after their first update, and score only two tasks."""
-    resolve = train.resolve
+    resolve = single_run.resolve
     small = {"validation_tasks": 2, "workers": 0}
     monkeypatch.setattr(
-        train, "resolve", lambda layers, *more, **named: resolve([*layers, small], *more, **named)
+        single_run,
+        "resolve",
+        lambda layers, *more, **named: resolve([*layers, small], *more, **named),
     )
     monkeypatch.setattr(Loop, "progress", lambda self, position: min(position.iteration / 2, 1))
     monkeypatch.setattr(RlExperiment, "default_count", lambda self, split: 2)

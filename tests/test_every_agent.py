@@ -6,7 +6,17 @@ import typing
 import numpy as np
 import pytest
 import torch
-from helpers import MAML, OFF_POLICY, REPLAYING, TRAINABLE, make, same, tensors, train_tiny, with_garbage
+from helpers import (
+    MAML,
+    OFF_POLICY,
+    REPLAYING,
+    TRAINABLE,
+    make,
+    same,
+    tensors,
+    train_tiny,
+    with_garbage,
+)
 from toys import Exploding, Guess, Lopsided
 
 import metarl
@@ -48,10 +58,10 @@ LEARNING = {
     "rl2": {"tasks_per_batch": 32, "episodes": 2, "lr": 0.01},
     "rl2-a2c": {"tasks_per_batch": 16, "episodes": 2, "lr": 0.02},
     "rl2-sac": {"tasks_per_batch": 16, "episodes": 2, "critic_hidden": [32], "lr": 0.01},
-    "varibad": {"tasks_per_batch": 32, "episodes": 2, "lr": 0.01, "vae_lr": 0.02},
+    "varibad": {"tasks_per_batch": 32, "episodes": 2, "lr": 0.01, "vae_lr": 0.02, "pass_steps": 128},
     "oracle": {"tasks_per_batch": 64, "lr": 0.02},
 }
-LEARNING["rl2-sac"] |= {"encoder_lr": 0.01}
+LEARNING["rl2-sac"] |= {"encoder_lr": 0.01, "reuse": 4, "pass_steps": 256, "minibatch_steps": 128}
 LEARNING["pearl"] = LEARNING["rl2-sac"]
 LEARNING["maml-pg"] |= {"lr": 0.04, "tasks_per_batch": 4}
 LEARNING["promp"] |= {"lr": 0.01, "tasks_per_batch": 4}
@@ -178,7 +188,7 @@ def test_each_option_changes_the_result(name):
     if name in OFF_POLICY:
         base = {"minibatch_steps": 16}
     elif name == "varibad":
-        base = {"action_scale": 9.0, "pass_steps": 10, "state_weight": 1.0}
+        base = {"action_scale": 9.0, "pass_steps": 40, "state_weight": 1.0}
     elif name not in MAML:
         base |= {"action_scale": 9.0}  # so that some means leave the action box
 

@@ -86,7 +86,7 @@ def test_a_relaxed_choice_is_its_chances_with_their_entropy():
 @given(seeds, st.integers(1, 9))
 def test_n_step_targets_are_those_of_a_plain_loop(seed, steps):
     reward, value, luck = normal(seed, 3, 7)
-    discount = 0.9 * (luck > -1) * (torch.arange(7) < 6)
+    discount = 0.9 * (luck > -1).double() * (torch.arange(7) < 6)
     for start, found in enumerate(sac.n_step_targets(reward, value, discount, steps)):
         total, weight, end = 0, 1, min(start + steps, 7)
         for time in range(start, end):
@@ -122,7 +122,7 @@ class Patience(metarl.TaskDistribution):
 def test_q_on_a_tiny_mdp_is_that_of_value_iteration(gamma, waiting):
     options = {"episodes": 1, "cell": "none", "gamma": gamma, "n_steps": 1, "exploration": 0.9}
     options |= {"tasks_per_batch": 64, "hidden": [16], "critic_hidden": [32], "lr": 0.01}
-    options |= {"reuse": 16, "pass_steps": 512, "minibatch_steps": 128}
+    options |= {"reuse": 8, "pass_steps": 512, "minibatch_steps": 128}
     run = train_tiny("rl2-sac", Patience(), steps=6000, agent_options=options, validations=0)
     agent = metarl.load(run).agent
     sampler = metarl.Sampler(Patience())
@@ -131,7 +131,8 @@ def test_q_on_a_tiny_mdp_is_that_of_value_iteration(gamma, waiting):
         inputs = input_vector(torch.tensor([[time, 0.0]]), state, agent.config)
         remaining = (1 - gamma ** (3 - time)) / (1 - gamma**3)
         clock = torch.tensor([[remaining, 1 - time / 3]]).expand(2, -1)
-        rows = Rows(agent.policy.normalise(inputs).expand(2, -1), clock, *[torch.eye(2)] * 3)
+        features, _ = agent.policy(agent.policy.normalise(inputs).expand(2, 1, -1), {})
+        rows = Rows(features[:, 0], clock, *[torch.eye(2)] * 3)
         scale = agent.sac.return_scale
         standard = agent.sac.q(agent.sac.critic, rows, rows.action).mean(0)
         found.append((agent.sac.span * (scale.shift * remaining + scale.scale * standard)).tolist())

@@ -62,7 +62,11 @@ SMALL = {"agent_options": {"replay_steps": 200}, "steps": 1000}
 @pytest.mark.parametrize("name", REPLAYING)
 def test_a_kill_between_the_trials_and_their_checkpoint_loses_nothing(name, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    whole, write, saves = train_tiny(name, "toys:Guess", "whole", **SMALL), run_dir.write_atomically, []
+    whole, write, saves = (
+        train_tiny(name, "toys:Guess", "whole", **SMALL),
+        run_dir.write_atomically,
+        [],
+    )
 
     def killed(path, content):
         saves.append(path.name)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from metarl.core.episodes import Episodes, State
 from metarl.core.errors import UsageError
 from metarl.core.learner import Metrics
-from metarl.core.options import Count, Fraction, Natural, Positive, option
+from metarl.core.options import Count, Fraction, Natural, Positive, Range, option
 from metarl.core.problem import Problem, TaskBatch
 from metarl.rl.agent import Agent
 from metarl.sampling.sampler import Sampler
@@ -30,11 +30,15 @@ from ..returns import discounts_spanning, standardise_by_class
 
 @dataclass(frozen=True)
 class MultitaskConfig(InnerLoopConfig, ppo.PpoConfig):
-    tasks_per_batch: Count = option(64, "tasks in a batch, with one episode on each")
+    tasks_per_batch: Count = option(
+        64, "tasks in a batch, with one episode on each", Range(1 / 4, 2, relative=True)
+    )
     episodes: Count = option(20, "episodes on each task for one step of fine-tuning")
     inner_steps: Natural = option(1, "gradient steps of fine-tuning, at test time only")
-    inner_lr: Positive = option(0.01, "size of a step of fine-tuning")
-    gae_lambda: Fraction = option(0.95, "λ of the advantage estimate")
+    inner_lr: Positive = option(
+        0.01, "size of a step of fine-tuning", Range(1 / 30, 4, relative=True)
+    )
+    gae_lambda: Fraction = option(0.95, "λ of the advantage estimate", (0.5, 0.8, 0.9, 0.95, 0.98))
     private_heads: bool = option(False, "an output layer for each task class, on a shared trunk")
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from metarl.core.episodes import State
 from metarl.core.errors import UsageError
 from metarl.core.learner import Metrics, NoOptions
-from metarl.core.options import NonNegative, option
+from metarl.core.options import NonNegative, Range, option
 from metarl.core.policy import Policy
 from metarl.core.problem import Problem, TaskBatch
 from metarl.core.spaces import Array
@@ -135,7 +135,7 @@ class Thompson(Reference[NoOptions]):
 
 @dataclass(frozen=True)
 class UcbConfig:
-    exploration: NonNegative = option(1.0, "c, the weight of the confidence bonus")
+    exploration: NonNegative = option(1.0, "c, the weight of the confidence bonus", Range(0.2, 0.9))
 
 
 class Ucb(Reference[UcbConfig]):

@@ -14,7 +14,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from metarl.core.hardware import even_cuts, usable_cores
+from metarl.core.hardware import CORE_LIMIT, even_cuts, usable_cores
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -24,8 +24,11 @@ GPU_PIECE = 400_000_000
 
 
 @functools.cache
-def _threads(process_id: int) -> ThreadPoolExecutor:  # a forked child needs its own
-    return ThreadPoolExecutor(usable_cores(), initializer=torch.set_num_threads, initargs=(1,))
+def _threads(process_id: int, share: str | None) -> ThreadPoolExecutor | None:
+    """A forked child needs its own, and so does a run with another share of the cores."""
+    if (cores := usable_cores()) == 1:
+        return None
+    return ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
 
 
 def pieces(rows: int, row_size: int, device: torch.device, cpu_rows: int = 1) -> list[slice]:
@@ -46,11 +49,10 @@ def each(
     threaded: bool = True,
 ) -> Iterator[Result]:
     """`map`, in order. A GPU takes its pieces one after another."""
-    if device.type != "cpu" or len(pieces) == 1 or not threaded:
+    threads = _threads(os.getpid(), os.environ.get(CORE_LIMIT))
+    if device.type != "cpu" or len(pieces) == 1 or not threaded or not threads:
         return map(function, pieces)
-    return _threads(os.getpid()).map(
-        torch.set_grad_enabled(torch.is_grad_enabled())(function), pieces
-    )
+    return threads.map(torch.set_grad_enabled(torch.is_grad_enabled())(function), pieces)
 
 
 def accumulate_gradients(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from metarl.core.errors import UsageError
 from metarl.core.learner import Metrics
-from metarl.core.options import Count, Natural, Positive, option
+from metarl.core.options import Count, Natural, Positive, Range, option
 from metarl.core.problem import Problem
 from metarl.few_shot import Examples, FewShotLearner
 
@@ -22,9 +22,11 @@ from .networks import EncoderConfig, shifted
 
 @dataclass(frozen=True)
 class SupervisedConfig(EncoderConfig):
-    tasks_per_batch: Count = option(8, "tasks in each update")
-    shift: Natural = option(0, "training images are moved at random by up to this many pixels")
-    lr: Positive = option(2e-3, "Adam's rate, annealed to zero")
+    tasks_per_batch: Count = option(8, "tasks in each update", Range(1 / 4, 2, relative=True))
+    shift: Natural = option(
+        0, "training images are moved at random by up to this many pixels", (0, 1, 2, 4)
+    )
+    lr: Positive = option(2e-3, "Adam's rate, annealed to zero", Range(1 / 4, 6, relative=True))
     max_gradient_norm: Positive = option(10.0, "longer gradients are scaled down to this")
 
 

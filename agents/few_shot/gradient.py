@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from metarl.core.errors import UsageError
-from metarl.core.options import Count, Natural, Positive, option
+from metarl.core.options import Count, Natural, Positive, Range, option
 from metarl.core.problem import Problem
 from metarl.few_shot import Examples, losses
 
@@ -24,7 +24,9 @@ from .networks import encoder, with_head
 
 @dataclass(frozen=True)
 class FineTuningConfig(SupervisedConfig):
-    inner_lr: Positive = option(0.1, "size of a gradient step on a task, α")
+    inner_lr: Positive = option(
+        0.1, "size of a gradient step on a task, α", Range(1 / 4, 4, relative=True)
+    )
     test_steps: Natural = option(3, "gradient steps in validation and evaluation")
     test_step_scale: Positive = option(1.0, "scales test steps that no loss was trained through")
     transductive: bool = option(False, "batch normalisation over the query set, as in the paper")
@@ -91,7 +93,7 @@ class FineTuner(Supervised[ConfigT]):
 class MamlConfig(FineTuningConfig):
     inner_steps: Count = option(1, "gradient steps on a task in training")
     first_order: bool = option(False, "do not differentiate through the inner gradient")
-    learn_inner_lr: bool = option(False, "learn a rate for each weight (Meta-SGD)")
+    learn_inner_lr: bool = option(False, "learn a rate for each weight (Meta-SGD)", (False, True))
 
 
 class Maml(FineTuner[MamlConfig]):

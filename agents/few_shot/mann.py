@@ -23,7 +23,7 @@ from .networks import encoder
 
 @dataclass(frozen=True)
 class MannConfig(SupervisedConfig):
-    controller: Width = option(200, "width of the LSTM")
+    controller: Width = option(200, "width of the LSTM", (50, 100, 200))
     slots: Width = option(128, "rows of the memory")
     slot_size: Width = option(40, "width of a row of the memory")
     heads: Count = option(4, "rows read, and written, at each step")

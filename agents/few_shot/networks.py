@@ -16,7 +16,11 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    hidden: Widths = option((64, 64, 64, 64), "widths of the layers; for images, their channels")
+    hidden: Widths = option(
+        (64, 64, 64, 64),
+        "widths of the layers; for images, their channels",
+        ((40, 40), (32, 32, 32, 32), (64, 64, 64), (64, 64, 64, 64)),
+    )
     pooling: bool = option(True, "halve images by max-pooling; without it, by strides")
     network: str = option("", "module:attribute of a torch.nn.Module in place of those layers")
 

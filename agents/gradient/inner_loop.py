@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from metarl.core.episodes import Episodes
-from metarl.core.options import Count, Fraction, Natural, Positive, Widths, option
+from metarl.core.options import Count, Fraction, Natural, Positive, Range, Widths, option
 
 from .. import returns
 from ..compute.batches import Batch, map_tensors, pack, to_device
@@ -27,17 +27,25 @@ from ..networks.mlp import Activation
 
 @dataclass(frozen=True)
 class InnerLoopConfig:
-    tasks_per_batch: Count = option(20, "tasks in a meta-batch")
+    tasks_per_batch: Count = option(20, "tasks in a meta-batch", Range(1 / 4, 2, relative=True))
     episodes: Count = option(20, "episodes on each task for one inner step")
     inner_steps: Natural = option(1, "gradient steps of adaptation")
-    inner_lr: Positive = option(0.1, "size of an inner step, α")
+    inner_lr: Positive = option(0.1, "size of an inner step, α", Range(1 / 30, 4, relative=True))
     extra_step_scale: Positive = option(0.5, "test step k past inner_steps has size α × this / k")
-    hidden: Widths = option((64, 64), "widths of the policy's hidden layers")
-    activation: Activation = option("tanh", "tanh or relu, between the hidden layers")
+    hidden: Widths = option(
+        (64, 64),
+        "widths of the policy's hidden layers",
+        ((64,), (64, 64), (128, 128), (64, 64, 64)),
+    )
+    activation: Activation = option(
+        "tanh", "tanh or relu, between the hidden layers", ("tanh", "relu")
+    )
     image_module: str = option("", IMAGE_MODULE)
-    action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
-    gamma: Fraction = option(0.99, "discount")
-    gae_lambda: Fraction = option(1.0, "λ of the advantage estimate")
+    action_scale: Positive = option(
+        0.5, "initial action noise, where the action box spans ±1", Range(1 / 2, 2, relative=True)
+    )
+    gamma: Fraction = option(0.99, "discount", (0.9, 0.95, 0.97, 0.99, 0.997))
+    gae_lambda: Fraction = option(1.0, "λ of the advantage estimate", (0.5, 0.8, 0.9, 0.95, 0.98))
 
 
 NETWORK_OPTIONS = ("hidden", "activation", "image_module", "action_scale")

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from metarl.core.episodes import Episodes, State
 from metarl.core.learner import Metrics
-from metarl.core.options import Count, Natural, NonNegative, Positive, option
+from metarl.core.options import Count, Natural, NonNegative, Positive, Range, option
 from metarl.core.problem import Problem, TaskBatch
 from metarl.rl.agent import Agent, in_stages
 from metarl.sampling.sampler import Sampler
@@ -43,8 +43,10 @@ from .meta_batch import MetaBatch
 class MamlConfig(InnerLoopConfig):
     inner_steps: Count = option(1, "gradient steps of adaptation")
     first_order: bool = option(False, "do not differentiate through the inner gradient")
-    learn_inner_lr: bool = option(False, "learn a rate for each weight (Meta-SGD)")
-    learned_critic: bool = option(False, "a value network, not a linear fit, for the outer step")
+    learn_inner_lr: bool = option(False, "learn a rate for each weight (Meta-SGD)", (False, True))
+    learned_critic: bool = option(
+        False, "a value network, not a linear fit, for the outer step", (False, True)
+    )
 
 
 ConfigT = TypeVar("ConfigT", bound=MamlConfig)
@@ -195,7 +197,7 @@ class Maml(Agent[ConfigT]):
 
 @dataclass(frozen=True)
 class MamlTrpoConfig(MamlConfig):
-    max_kl: Positive = option(0.01, "size of the trust region, δ")
+    max_kl: Positive = option(0.01, "size of the trust region, δ", Range(1 / 3, 10, relative=True))
     cg_iterations: Count = option(10, "conjugate-gradient iterations")
     damping: NonNegative = option(0.01, "added to the Fisher matrix's diagonal")
     fisher_samples: Natural = option(4000, "steps of a stage that estimate that matrix; 0 is all")
@@ -258,7 +260,7 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
 
 @dataclass(frozen=True)
 class MamlPgConfig(MamlConfig):
-    lr: Positive = option(1e-2, "Adam's rate, annealed to zero")
+    lr: Positive = option(1e-2, "Adam's rate, annealed to zero", Range(1 / 4, 6, relative=True))
     max_gradient_norm: Positive = option(1.0, "longer gradients are scaled down to this")
 
 

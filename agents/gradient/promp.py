@@ -15,7 +15,7 @@ from torch import Tensor
 
 from metarl.core.episodes import Episodes
 from metarl.core.learner import Metrics
-from metarl.core.options import Count, NonNegative, Positive, option
+from metarl.core.options import Count, NonNegative, Positive, Range, option
 
 from ..maths.adam import AnnealedAdam, mean_metrics
 from ..maths.distributions import Distribution
@@ -27,9 +27,9 @@ from .meta_batch import MetaBatch
 
 @dataclass(frozen=True)
 class PrompConfig(MamlConfig):
-    lr: Positive = option(3e-3, "Adam's rate, annealed to zero")
+    lr: Positive = option(3e-3, "Adam's rate, annealed to zero", Range(1 / 4, 6, relative=True))
     max_gradient_norm: Positive = option(1.0, "longer gradients are scaled down to this")
-    epochs: Count = option(5, "Adam steps on each meta-batch")
+    epochs: Count = option(5, "Adam steps on each meta-batch", (1, 2, 4, 8))
     clip: Positive = option(0.3, "ε of the clipped objective")
     kl_penalty: NonNegative = option(5e-4, "η, which holds the policies before adaptation near")
 

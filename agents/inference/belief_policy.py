@@ -17,7 +17,7 @@ from ..networks.normaliser import CLIP
 
 @dataclass(frozen=True)
 class BeliefPolicyConfig(PolicyConfig):
-    latent: Width = option(8, "size of the variable m that stands for the task")
+    latent: Width = option(8, "size of the variable m that stands for the task", (4, 8, 16))
 
 
 class Belief(Memory):
@@ -26,6 +26,8 @@ class Belief(Memory):
     def __init__(self, memory: Memory, width: int, latent: int) -> None:
         super().__init__()
         self.memory, self.readout = memory, nn.Linear(width, 2 * latent)
+        # With σ near 1, noise would drown the mean, and the decoders would learn to ignore both.
+        nn.init.constant_(self.readout.bias[latent:], -3)
 
     def initial_state(self, rows: int) -> State:
         prior = torch.zeros(rows, self.readout.out_features)
@@ -79,7 +81,7 @@ class BeliefPolicy(RecurrentPolicy):
         return torch.cat([states, beliefs.mean, beliefs.log_std.exp(), elapsed], dim=-1)
 
     def normalise_observation(self, observation: Tensor) -> Tensor:
-        shift, scale = self.normalise.in_use()[:, : self.observation_size]
+        shift, scale = self.normalise.in_use()[:, : self.observation_size].unbind()
         return ((observation - shift) / scale).clamp(-CLIP, CLIP)
 
     def _features(self, remembered: Tensor, inputs: Tensor, encoded: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """HyperX (Zintgraf et al. 2021): two bonuses that make VariBAD explore while it trains.
 
-    novelty   ‖f(s, belief) − g(s, belief)‖²     g is a fixed random network, and f learns to copy it
-    surprise  the decoders' error on the step
+novelty   ‖f(s, belief) − g(s, belief)‖²     g is a fixed random network, and f learns to copy it
+surprise  the decoders' error on the step
 """
 
 from dataclasses import dataclass

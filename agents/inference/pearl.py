@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from metarl.core.episodes import State
-from metarl.core.options import Natural, NonNegative, Positive, Width, Widths, option
+from metarl.core.options import Natural, NonNegative, Positive, Range, Width, Widths, option
 from metarl.core.policy import Policy
 from metarl.core.problem import Problem, TaskBatch
 
@@ -37,20 +37,34 @@ from ..returns import discounts_spanning
 
 @dataclass(frozen=True)
 class PearlPolicyConfig(InputConfig):
-    latent: Width = option(5, "size of z")
+    latent: Width = option(5, "size of z", (4, 8, 16))
     encoder: Widths = option((64, 64), "widths of the context encoder's hidden layers")
     image_module: str = option("", IMAGE_MODULE)
-    hidden: Widths = option((128, 128), "widths of the actor's hidden layers")
-    activation: Activation = option("relu", "tanh or relu, between those layers")
-    action_scale: Positive = option(1.0, "initial action noise, before it is squashed into the box")
+    hidden: Widths = option(
+        (128, 128),
+        "widths of the actor's hidden layers",
+        ((64,), (64, 64), (128, 128), (64, 64, 64)),
+    )
+    activation: Activation = option("relu", "tanh or relu, between those layers", ("tanh", "relu"))
+    action_scale: Positive = option(
+        0.5,
+        "initial action noise, before it is squashed into the box",
+        Range(1 / 2, 2, relative=True),
+    )
 
 
 @dataclass(frozen=True)
 class PearlConfig(SacConfig, PearlPolicyConfig):
     episodes: Annotated[int, Meta(ge=2)] = option(2, "episodes in a trial")
     context_steps: Natural = option(64, "transitions in a replayed context; 0 takes them all")
-    kl_weight: NonNegative = option(1e-4, "β, beside the critics' error in standard units")
-    encoder_lr: Positive = option(1e-3, "Adam's rate for the encoder, which steps once in a pass")
+    kl_weight: NonNegative = option(
+        1e-5, "β, beside the critics' error in standard units", Range(1 / 30, 30, relative=True)
+    )
+    encoder_lr: Positive = option(
+        3e-3,
+        "Adam's rate for the encoder, which steps once in a pass",
+        Range(1 / 4, 4, relative=True),
+    )
 
 
 class PosteriorSampling(Policy):
@@ -169,4 +183,6 @@ class Pearl(OffPolicyAgent[PearlConfig]):
             chosen = (luck + explored).topk(self.config.context_steps).indices.unsqueeze(-1)
             context = [tensor.take_along_dim(chosen, dim=1) for tensor in context]
         *transition, counts = context
-        return product_of_gaussians(*((x * counts).sum(1) for x in self.policy.factors(*transition)))
+        return product_of_gaussians(
+            *((x * counts).sum(1) for x in self.policy.factors(*transition))
+        )

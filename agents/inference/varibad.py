@@ -1,8 +1,8 @@
 """VariBAD (Zintgraf et al. 2020): learn a belief about the task, and act on state and belief.
 
-    q_t   = N(μ_t, σ_t²) = encoder(x_0, …, x_t)
-    L_VAE = Σ_t [ Σ_i error(step i | m ~ q_t) + β KL(q_t ‖ q_{t−1}) ]     over past and future i
-    π(a | s_t, μ_t, σ_t) is trained by PPO, whose gradient never reaches the encoder
+q_t   = N(μ_t, σ_t²) = encoder(x_0, …, x_t)
+L_VAE = Σ_t [ Σ_i error(step i | m ~ q_t) + β KL(q_t ‖ q_{t−1}) ]     over past and future i
+π(a | s_t, μ_t, σ_t) is trained by PPO, whose gradient never reaches the encoder
 """
 
 from dataclasses import dataclass, fields, replace
@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 from metarl.core.episodes import State
 from metarl.core.errors import UsageError
 from metarl.core.learner import Metrics
-from metarl.core.options import Count, Fraction, NonNegative, Positive, Widths, option
+from metarl.core.options import Count, Fraction, NonNegative, Positive, Range, Widths, option
 from metarl.core.problem import Problem, TaskBatch
 from metarl.rl.agent import Agent
 from metarl.sampling.sampler import Sampler
@@ -31,7 +31,7 @@ from ..maths.distributions import Gaussian, check_continuous_options
 from ..memory.replay import TimedTrials, TrialStore, affordable_replay_steps, timed
 from ..memory.rl2 import Rl2
 from ..memory.trials import fit_input_scales, trials_of
-from ..networks import Mlp
+from ..networks import Mlp, Normaliser
 from ..networks.return_scale import ReturnScale
 from ..returns import masked_mean, standardise_by_class
 from .belief_policy import BeliefPolicy, BeliefPolicyConfig
@@ -40,16 +40,20 @@ from .hyperx import HyperX, HyperXConfig
 
 @dataclass(frozen=True)
 class VaribadConfig(HyperXConfig, ppo.PpoConfig, BeliefPolicyConfig):
-    tasks_per_batch: Count = option(64, "trials in a batch")
+    tasks_per_batch: Count = option(64, "trials in a batch", Range(1 / 4, 2, relative=True))
     episodes: Count = option(2, "episodes in a trial")
     hold_memory: bool = option(False, "episodes past a trial's last start from its belief too")
-    gamma: Fraction = option(0.97, "discount")
-    gae_lambda: Fraction = option(0.9, "λ of the advantage estimate")
+    gamma: Fraction = option(0.97, "discount", (0.9, 0.95, 0.97, 0.99, 0.997))
+    gae_lambda: Fraction = option(0.9, "λ of the advantage estimate", (0.5, 0.8, 0.9, 0.95, 0.98))
     decoder: Widths = option((64, 32), "widths of each decoder's hidden layers")
     reward_weight: NonNegative = option(1.0, "weight of the reward decoder's squared error")
     state_weight: NonNegative = option(0.0, "weight of the state decoder's squared error")
-    kl_weight: NonNegative = option(0.1, "β")
-    vae_lr: Positive = option(3e-3, "Adam's rate for the encoder and decoders, annealed to zero")
+    kl_weight: NonNegative = option(0.1, "β", Range(1 / 30, 30, relative=True))
+    vae_lr: Positive = option(
+        6e-3,
+        "Adam's rate for the encoder and decoders, annealed to zero",
+        Range(1 / 4, 4, relative=True),
+    )
     reuse: Positive = option(1.0, "steps that the autoencoder replays for each step collected")
     replay_steps: Count = option(1_000_000, "the latest steps that are kept for replay")
     pass_steps: Count = option(3200, "steps of whole trials in each update of the autoencoder")
@@ -81,7 +85,9 @@ class Varibad(Agent[VaribadConfig]):
         super().__init__(config, problem)
         check_continuous_options(config, problem)
         if not (config.reward_weight or config.state_weight):
-            raise UsageError("agent.reward_weight and state_weight are both 0, so nothing is decoded")
+            raise UsageError(
+                "agent.reward_weight and state_weight are both 0, so nothing is decoded"
+            )
         if config.state_weight and not problem.observation_size:
             raise UsageError("agent.state_weight needs observations that are not all images")
         self.stages, self.holds_state = config.episodes, config.hold_memory
@@ -96,6 +102,7 @@ class Varibad(Agent[VaribadConfig]):
         if config.state_weight:
             self.decoders["state"] = Mlp([given, *config.decoder, state], activation="relu")
         self.reward_scale = ReturnScale(problem, by_class=False)
+        self.change_scale = Normaliser(state)
         self.hyperx = HyperX(config, features)
         self.replay_store = TrialStore(config.replay_steps, problem, config.episodes)
         self.pieces = Pieces(width=2 * sum(config.hidden) + 1)
@@ -118,7 +125,7 @@ class Varibad(Agent[VaribadConfig]):
             "hidden": (64, 64),
             "state_weight": 1.0 if problem.observation_size else 0.0,
             "replay_steps": affordable_replay_steps(1_000_000, problem),
-            "pass_steps": 1024 if problem.images else max(8 * trial, 2048),
+            "pass_steps": 1024 if problem.images else min(max(6 * trial, 1024), 8192),
         }
 
     def batch_shape(self) -> dict[str, int]:
@@ -164,6 +171,8 @@ class Varibad(Agent[VaribadConfig]):
     def fit_scales(self, trials: TimedTrials) -> None:
         fit_input_scales(self.policy, trials)
         self.reward_scale.update(trials.reward.unsqueeze(-1), trials.mask)
+        if "state" in self.decoders:
+            self.change_scale.update(self._change(trials), trials.mask)
 
     # 2. The autoencoder
 
@@ -171,7 +180,9 @@ class Varibad(Agent[VaribadConfig]):
         """L_VAE / T², with one t drawn for each step i in place of the sum over all of them."""
         lengths = trials.mask.sum(1, keepdim=True)
         when = torch.from_numpy(rng.integers(lengths.numpy(), size=trials.shape))
-        noise = torch.from_numpy(rng.standard_normal((*trials.shape, self.config.latent), "float32"))
+        noise = torch.from_numpy(
+            rng.standard_normal((*trials.shape, self.config.latent), "float32")
+        )
         trials, lengths, when, noise = to_device((trials, lengths, when, noise), self.device)
 
         beliefs, states = self.policy.beliefs(self.policy.normalise(trials.inputs), trials.pixels)
@@ -192,8 +203,14 @@ class Varibad(Agent[VaribadConfig]):
             reward = self.decoders["reward"](torch.cat([given, after], dim=-1))
             errors["reward"] = reward - self.reward_scale(trials.reward.unsqueeze(-1))
         if "state" in self.decoders:
-            errors["state"] = states[..., : after.shape[-1]] + self.decoders["state"](given) - after
+            change = self.change_scale(self._change(trials))
+            errors["state"] = self.decoders["state"](given) - change
         return {name: error.square().mean(-1) for name, error in errors.items()}
+
+    def _change(self, trials: TimedTrials) -> Tensor:
+        """s′ − s. Tasks differ far more in this, for its size, than in s′."""
+        assert trials.next_observation is not None
+        return trials.next_observation - trials.inputs[..., : self.problem.observation_size]
 
     def weighted(self, errors: dict[str, Tensor]) -> Tensor:
         weights = {"reward": self.config.reward_weight, "state": self.config.state_weight}
@@ -234,11 +251,19 @@ class Varibad(Agent[VaribadConfig]):
         clock = clock.expand(count, -1, -1)
         value, discount = self.value(features, clock), config.gamma * pad(mask[:, 1:], (0, 1))
         gae = self.return_scale.gae(
-            pad(value, (0, 1)), reward, discount, mask, trials.classes, config.gae_lambda, pad(steps_left, (0, 1))
+            pad(value, (0, 1)),
+            reward,
+            discount,
+            mask,
+            trials.classes,
+            config.gae_lambda,
+            pad(steps_left, (0, 1)),
         )
         log_prob = self.policy.distribution(features, inputs).log_prob(trials.action)
         advantage = standardise_by_class(gae.advantage, mask, trials.classes)
-        steps = Steps(features, inputs, clock, trials.action, mask, log_prob, advantage, gae.value_target)
+        steps = Steps(
+            features, inputs, clock, trials.action, mask, log_prob, advantage, gae.value_target
+        )
         steps = steps.map(lambda tensor: tensor.flatten(0, 1).unsqueeze(1))
         return steps, {"explained_variance": gae.explained_variance}
 

@@ -7,17 +7,19 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from metarl.core.options import Count, NonNegative, Positive, option
+from metarl.core.options import Count, NonNegative, Positive, Range, option
 
 from .distributions import Distribution
 
 
 @dataclass(frozen=True)
 class ActorCriticConfig:
-    lr: Positive = option(1e-3, "Adam's rate, annealed to zero")
+    lr: Positive = option(1e-3, "Adam's rate, annealed to zero", Range(1 / 4, 6, relative=True))
     max_gradient_norm: Positive = option(1.0, "longer gradients are scaled down to this")
     weight_decay: NonNegative = option(0.0, "each update shrinks weights by this × the rate")
-    entropy_bonus: NonNegative = option(0.0, "weight of the entropy, annealed to zero")
+    entropy_bonus: NonNegative = option(
+        0.0, "weight of the entropy, annealed to zero", (0.0, 0.003, 0.01, 0.03, 0.1)
+    )
     overshoot_penalty: NonNegative = option(0.0, "weight of the mean's squared excess over ±1")
     value_weight: Positive = option(0.5, "weight of the critic's squared error")
     scale_by_class: bool = option(False, "scale returns and advantages within each class of task")
@@ -25,8 +27,10 @@ class ActorCriticConfig:
 
 @dataclass(frozen=True)
 class PpoConfig(ActorCriticConfig):
-    epochs: Count = option(4, "passes over each batch")
-    minibatch_steps: Count = option(2000, "steps in each Adam update")
+    epochs: Count = option(4, "passes over each batch", (1, 2, 4, 8))
+    minibatch_steps: Count = option(
+        2000, "steps in each Adam update", Range(1 / 4, 2, relative=True)
+    )
     clip: Positive = option(0.2, "ε of the clipped objective")
 
 

@@ -24,6 +24,7 @@ class OffPolicyAgent(Agent[ConfigT]):
     policy: Any  # with an `actor`; all its other weights make the actor's and critics' features
     sac: SoftActorCritic
     replay_store: TrialStore
+    default_steps = 1_000_000
     uses_task = False
     reads_pixels = True
     replaceable = ("sac",)
@@ -32,8 +33,10 @@ class OffPolicyAgent(Agent[ConfigT]):
     def horizons(self, trials: TimedTrials) -> Horizons: ...
 
     @abstractmethod
-    def features(self, trials: TimedTrials, inputs: Tensor, rng: Generator) -> tuple[Tensor, dict[str, Tensor]]:
-        """[trial, time, feature] from normalised inputs, and metrics. Any "loss" is added to L_Q."""
+    def features(
+        self, trials: TimedTrials, inputs: Tensor, rng: Generator
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """[trial, time, feature] from normalised inputs, and metrics. A "loss" is added to L_Q."""
 
     def configure_optimisers(self) -> None:
         config, actor = self.config, set(self.policy.actor.parameters())
@@ -62,7 +65,10 @@ class OffPolicyAgent(Agent[ConfigT]):
         tasks = sampler.draw_tasks(self.config.tasks_per_batch)
         state = self.initial_state(tasks)
         episodes = sampler.collect_trial(tasks, self.policy, state, self.config.episodes)
-        classes, task = self.sac.return_scale.classes(tasks), tasks.features if self.uses_task else None
+        classes, task = (
+            self.sac.return_scale.classes(tasks),
+            tasks.features if self.uses_task else None,
+        )
         trials = timed(trials_of(episodes, self.config, classes, task), episodes, sampler.horizon)
         self.replay_store.add_trials(trials)
         self.fit_scales(*to_device((trials, self.horizons(trials)), self.device))

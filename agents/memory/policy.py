@@ -8,14 +8,21 @@ from torch import Tensor, nn
 
 from metarl.core.episodes import State
 from metarl.core.errors import UsageError
-from metarl.core.options import Natural, Positive, Width, Widths, option
+from metarl.core.options import Natural, Positive, Range, Width, Widths, option
 from metarl.core.policy import Policy
 from metarl.core.problem import Problem
 
 from ..maths.distributions import Distribution, Noise, from_output
 from ..networks import Gru, Lstm, Memory, Mlp, Normaliser
 from ..networks.images import IMAGE_MODULE, image_encoder, perceived_size, with_features
-from ..networks.memories import Attention, Beside, NoMemory, RunningMax, RunningMean, checked_output_size
+from ..networks.memories import (
+    Attention,
+    Beside,
+    NoMemory,
+    RunningMax,
+    RunningMean,
+    checked_output_size,
+)
 from ..networks.mlp import Activation, activate_
 from ..networks.users_own import output_size, users_module, without_noise
 from .inputs import InputConfig, input_vector, next_outcome, no_outcome
@@ -28,16 +35,26 @@ class PolicyConfig(InputConfig):
     encoder: Widths = option((), "widths of layers before the memory")
     encoder_module: str = option("", "module:attribute of your own encoder")
     image_module: str = option("", IMAGE_MODULE)
-    cell: Cell = option("lstm", "the kind of memory: lstm, gru, max, mean, lstm+max, attention or none")
+    cell: Cell = option(
+        "lstm",
+        "the kind of memory: lstm, gru, max, mean, lstm+max, attention or none",
+        ("lstm", "max", "lstm+max"),
+    )
     memory_module: str = option("", "module:attribute of your own memory")
-    memory: Width = option(64, "width of the memory")
+    memory: Width = option(64, "width of the memory", (32, 64, 128))
     memory_steps: Natural = option(
         0, "a cell's longest time scale at first, or how far back attention looks"
     )
-    hidden: Widths = option((64, 64), "widths of the head's and the critic's hidden layers")
-    activation: Activation = option("tanh", "tanh or relu, between those layers")
+    hidden: Widths = option(
+        (64, 64),
+        "widths of the head's and the critic's hidden layers",
+        ((64,), (64, 64), (128, 128), (64, 64, 64)),
+    )
+    activation: Activation = option("tanh", "tanh or relu, between those layers", ("tanh", "relu"))
     repeat_output: bool = option(False, "an output that makes the last discrete action likelier")
-    action_scale: Positive = option(0.5, "initial action noise, where the action box spans ±1")
+    action_scale: Positive = option(
+        0.5, "initial action noise, where the action box spans ±1", Range(1 / 2, 2, relative=True)
+    )
 
 
 class MlpEncoder(Mlp):

@@ -47,7 +47,7 @@ class TrialStore(ReplayStore):
         super().__init__(capacity)
         if capacity < episodes * problem.horizon:
             raise UsageError(
-                f"agent.replay_steps must hold a whole trial, of {episodes * problem.horizon:,} steps"
+                f"agent.replay_steps must hold a trial, of {episodes * problem.horizon:,} steps"
             )
         self.size_in_bytes = capacity * step_bytes(problem)
 

@@ -18,7 +18,7 @@ from torch.nn.functional import pad
 from metarl.core.episodes import State
 from metarl.core.errors import UsageError
 from metarl.core.learner import Metrics
-from metarl.core.options import Count, Fraction, NonNegative, option
+from metarl.core.options import Count, Fraction, NonNegative, Range, option
 from metarl.core.problem import Problem, TaskBatch
 from metarl.rl.agent import Agent
 from metarl.sampling.sampler import Sampler
@@ -37,12 +37,12 @@ from .trials import Chunks, Steps, Trials, chunk_length, cut, fit_input_scales, 
 
 @dataclass(frozen=True)
 class Rl2A2cConfig(ppo.ActorCriticConfig, PolicyConfig):
-    tasks_per_batch: Count = option(64, "trials in a batch")
+    tasks_per_batch: Count = option(64, "trials in a batch", Range(1 / 4, 2, relative=True))
     episodes: Count = option(2, "episodes in a trial")
     hold_memory: bool = option(False, "episodes past a trial's last start from its memory too")
     chunk_steps: Count = option(50, "how many steps back gradients flow through memory")
-    gamma: Fraction = option(0.97, "discount")
-    gae_lambda: Fraction = option(0.9, "λ of the advantage estimate")
+    gamma: Fraction = option(0.97, "discount", (0.9, 0.95, 0.97, 0.99, 0.997))
+    gae_lambda: Fraction = option(0.9, "λ of the advantage estimate", (0.5, 0.8, 0.9, 0.95, 0.98))
     critic_sees_task: bool = option(False, "give the critic, never the actor, the task's features")
     task_prediction: NonNegative = option(0.0, "weight of an output that predicts those features")
 

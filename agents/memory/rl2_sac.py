@@ -14,7 +14,7 @@ from torch import Tensor
 
 from metarl.core.episodes import State
 from metarl.core.errors import UsageError
-from metarl.core.options import Count, Positive, Widths, option
+from metarl.core.options import Count, Positive, Range, Widths, option
 from metarl.core.problem import Problem, TaskBatch
 
 from ..maths.distributions import Noise, check_continuous_options
@@ -31,12 +31,24 @@ from .soft_actor_critic import Horizons, SacConfig, SoftActorCritic, sac_default
 
 @dataclass(frozen=True)
 class Rl2SacConfig(SacConfig, PolicyConfig):
-    hidden: Widths = option((128, 128), "widths of the actor's hidden layers")
-    activation: Activation = option("relu", "tanh or relu, between those layers")
-    action_scale: Positive = option(1.0, "initial action noise, before it is squashed into the box")
+    hidden: Widths = option(
+        (128, 128),
+        "widths of the actor's hidden layers",
+        ((64,), (64, 64), (128, 128), (64, 64, 64)),
+    )
+    activation: Activation = option("relu", "tanh or relu, between those layers", ("tanh", "relu"))
+    action_scale: Positive = option(
+        0.5,
+        "initial action noise, before it is squashed into the box",
+        Range(1 / 2, 2, relative=True),
+    )
     episodes: Count = option(2, "episodes in a trial")
     hold_memory: bool = option(False, "episodes past a trial's last start from its memory too")
-    encoder_lr: Positive = option(1e-3, "Adam's rate for the memory, which steps once in a pass")
+    encoder_lr: Positive = option(
+        3e-3,
+        "Adam's rate for the memory, which steps once in a pass",
+        Range(1 / 4, 4, relative=True),
+    )
     sees_task: bool = option(False, "show the actor the task's features, which makes it an oracle")
 
 

@@ -18,14 +18,14 @@ from msgspec import Meta
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from metarl.core.options import Count, Fraction, NonNegative, Positive, Widths, option
+from metarl.core.options import Count, Fraction, NonNegative, Positive, Range, Widths, option
 from metarl.core.problem import Problem
 
 from ..compute.batches import Batch, to_device
 from ..maths.adam import AnnealedAdam, mean_metrics
 from ..maths.sac import following, n_step_targets, target_entropy
 from ..networks.return_scale import ReturnScale
-from ..networks.soft_policy import SquashedActor, Critics
+from ..networks.soft_policy import Critics, SquashedActor
 from ..returns import discounted_sum
 from .replay import TimedTrials, affordable_replay_steps
 
@@ -35,33 +35,50 @@ TARGET_ROWS = 1024  # at once, to stay in a core's cache
 
 @dataclass(frozen=True)
 class SacConfig:
-    tasks_per_batch: Count = option(8, "trials collected between rounds of learning")
+    tasks_per_batch: Count = option(
+        8, "trials collected between rounds of learning", Range(1 / 4, 2, relative=True)
+    )
     reuse: Positive = option(8.0, "steps replayed for each step collected")
     replay_steps: Count = option(1_000_000, "the latest steps that are kept for replay")
     pass_steps: Count = option(4096, "steps of whole trials that are replayed at once")
-    minibatch_steps: Count = option(256, "steps in each update of the critics")
+    minibatch_steps: Count = option(
+        256, "steps in each update of the critics", Range(1 / 4, 2, relative=True)
+    )
     actor_every: Count = option(2, "updates of the critics for each of the actor")
     critics: Count = option(2, "Q-networks")
     critic_hidden: Widths = option((128, 128), "widths of each critic's hidden layers")
-    gamma: Fraction = option(0.97, "discount")
-    n_steps: Count = option(3, "rewards that are summed before a target takes the critics' word")
-    target_rate: Fraction = option(0.3, "how far the target critics move after each pass")
-    pessimism: Fraction = option(0.0, "0 takes the mean of the critics, and 1 the lowest")
-    exploration: Annotated[float, Meta(gt=0, lt=1)] = option(
-        0.4, "the policy's entropy, as a share of the actions; it falls to a tenth of this"
+    gamma: Fraction = option(0.97, "discount", (0.9, 0.95, 0.97, 0.99, 0.997))
+    n_steps: Count = option(
+        3, "rewards that are summed before a target takes the critics' word", (1, 3, 5, 10)
     )
-    lr: Positive = option(1e-3, "Adam's rate for the actor and critics, annealed to zero")
-    max_gradient_norm: Positive = option(1.0, "the encoder's longer gradients are scaled down to this")
-    weight_decay: NonNegative = option(0.0, "each update shrinks weights by this × the rate")
+    target_rate: Fraction = option(0.3, "how far the target critics move after each pass")
+    pessimism: Fraction = option(
+        0.0, "0 takes the mean of the critics, and 1 the lowest", (0.0, 0.5, 1.0)
+    )
+    exploration: Annotated[float, Meta(gt=0, lt=1)] = option(
+        0.7,
+        "the policy's entropy, as a share of the actions; it falls to a tenth of this",
+        Range(0.2, 0.9),
+    )
+    lr: Positive = option(
+        3e-3,
+        "Adam's rate for the actor and critics, annealed to zero",
+        Range(1 / 4, 6, relative=True),
+    )
+    max_gradient_norm: Positive = option(
+        1.0, "the encoder's longer gradients are scaled down to this"
+    )
+    weight_decay: NonNegative = option(0.02, "each update shrinks weights by this × the rate")
     scale_by_class: bool = option(False, "scale returns within each class of task")
 
 
 def sac_defaults(problem: Problem, episodes: int) -> dict[str, Any]:
     trial = episodes * problem.horizon
+    tasks = min(max(3200 // trial, 8), 64)
     return {
-        "tasks_per_batch": max(problem.affordable_steps(3200) // trial, 2),
+        "tasks_per_batch": max(problem.affordable_steps(tasks * trial) // trial, 2),
         "replay_steps": affordable_replay_steps(1_000_000, problem),
-        "pass_steps": 1024 if problem.images else max(8 * trial, 2048),
+        "pass_steps": 1024 if problem.images else min(max(8 * trial, 1024), 8192),
         "episodes": episodes,
     }
 
@@ -219,4 +236,6 @@ class SoftActorCritic(nn.Module):
     def _remaining(self, horizons: Horizons) -> Tensor:
         """The discounted steps left, as a share of `span`."""
         gamma, left = self.config.gamma, horizons.steps_left.clamp(min=1)
-        return (left if gamma == 1 else (1 - gamma ** left.double()).float() / (1 - gamma)) / self.span
+        return (
+            left if gamma == 1 else (1 - gamma ** left.double()).float() / (1 - gamma)
+        ) / self.span

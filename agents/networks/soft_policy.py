@@ -85,7 +85,8 @@ class Critics(nn.Module):
             for layer in hidden:
                 x = layer_norm(affine(x, layer.weight, layer.bias), layer.bias.shape).relu_()
             outputs.append(affine(x, last.weight, last.bias))
-        shared, by_option = torch.stack(outputs).split([1, len(self.discrete)], dim=-1)
+        stacked = torch.stack(outputs)
+        shared, by_option = stacked[..., 0], stacked[..., 1:]
         if not len(self.discrete):
-            return shared.squeeze(-1)
-        return shared.squeeze(-1) + (by_option * action.index_select(1, self.discrete)).sum(-1)
+            return shared
+        return shared + (by_option * action.index_select(1, self.discrete)).sum(-1)

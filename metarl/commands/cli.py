@@ -62,13 +62,40 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     train.add_argument("--config", metavar="FILE", help="settings in TOML; flags override them")
     train.add_argument("--out", metavar="DIR", help="a new directory (default: one under runs/)")
     value(train, "--seed", "N", "of weights, task draws and noise (default: 0)")
+    train.add_argument(
+        "--seeds", metavar="0-4|0,3,7", help="train these side by side, in DIR/seedN"
+    )
     train.add_argument("--start-from", metavar="RUN", help="begin with that run's weights")
     value(train, "--first-horizon", "N", "start with training episodes cut to N steps")
     value(train, "--jobs", "N", "pieces that a batch is cut into; raise it to use more cores")
     value(train, "--validations", "N", "how often over the budget to validate (default: 10)")
     value(train, "--validation-tasks", "N", "tasks in each validation")
 
-    resume = command("resume", "continue or extend a run")
+    tune = command(
+        "tune",
+        "search for an agent's best settings, on validation tasks",
+        epilog="--agent.OPTION V fixes an option, and --tasks.OPTION V changes the tasks. "
+        "The same command resumes a study.",
+    )
+    for name in ("agent", "tasks"):
+        tune.add_argument(name, nargs="?", metavar=name.upper(), help="a name, or module:attribute")
+    tune.add_argument("--out", metavar="DIR", help="the study's folder (default: one under runs/)")
+    value(tune, "--minutes", "M", "for the whole study (default: 10, unless --trials is given)")
+    value(tune, "--trials", "N", "settings to try, before the best are run again")
+    value(tune, "--steps", "N", "budget of each trial (default: what the minutes allow)")
+    value(tune, "--seed", "N", "of the search (default: 0)")
+    tune.add_argument("--space", metavar="FILE", help="TOML that narrows or extends the ranges")
+    tune.add_argument("--config", metavar="FILE", help="settings in TOML to start from")
+    tune.add_argument(
+        "--earlier",
+        nargs="*",
+        metavar="DIR",
+        help="studies to learn from (default: those beside this one)",
+    )
+    tune.add_argument("--cold", action="store_true", help="learn from no earlier study")
+    tune.add_argument("--ray", metavar="ADDRESS", help="run rollouts on this Ray cluster")
+
+    resume = command("resume", "continue or extend a run, or a folder of seeds")
     for sub in (train, resume):
         value(sub, "--steps", "N", "total budget in environment steps")
         value(sub, "--minutes", "M", "total budget in minutes")
@@ -91,6 +118,12 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     report = command("report", "write an HTML page that compares runs")
     report.add_argument("runs", nargs="+", metavar="DIR", help="runs, or folders that hold them")
     report.add_argument("--out", metavar="FILE.html", help="default: report.html")
+    report.add_argument(
+        "--split", metavar="validation|test", help="default: validation for a sweep, else test"
+    )
+    report.add_argument(
+        "--label", nargs=2, action="append", metavar=("DIR", "NAME"), help="name the runs in DIR"
+    )
 
     video = command("video", "film a held-out task before and after adaptation")
     video.add_argument("--out", metavar="FILE", help=".mp4 or .gif (default: DIR/video.mp4)")
@@ -102,7 +135,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     export.add_argument("--group", metavar="CLASS", help="the task's class, for private heads")
     for sub in (resume, evaluate, video, export):
         sub.add_argument("run", metavar="DIR", help="the run's directory")
-    for sub in (evaluate, video, export):
+    for sub in (evaluate, video, export, report):
         sub.add_argument(
             "--checkpoint",
             metavar="best|latest",
@@ -150,9 +183,9 @@ def run(words: list[str]) -> int:
     if name not in commands:
         raise unknown("command", name, commands)
     extra: dict[str, Any] = {}
-    if name == "train":
+    if name in ("train", "tune"):
         words, extra["agent_options"] = split_options(words, "agent")
-    if name in ("train", "eval", "check"):
+    if name in ("train", "tune", "eval", "check"):
         words, extra["task_options"] = split_options(words, "tasks")
     for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
         if flag not in commands[name].flags():
@@ -167,11 +200,15 @@ def run(words: list[str]) -> int:
         return 0
     arguments = vars(commands[name].parse_intermixed_args(words)) | extra
 
+    if "label" in arguments:
+        arguments["labels"] = dict(arguments.pop("label"))
     if name == "list":
         printing.print_list()
     elif name in ("train", "resume"):
         path = shlex.quote(str(getattr(metarl, name)(**arguments)))
         print(f"Saved {path}\nNext: metarl eval {path}")
+    elif name == "tune":
+        printing.print_study(metarl.tune(**arguments))
     elif name == "eval":
         as_json = arguments.pop("json", False) or "per_task" in arguments
         with printing.output_to_stderr():  # an environment's own printing must not spoil the JSON

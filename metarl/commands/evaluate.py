@@ -10,10 +10,12 @@ import numpy as np
 from metarl.core.errors import RunError, UsageError, exit_is_failure
 from metarl.core.isolation import isolated
 from metarl.core.options import Natural, Stages, convert
+from metarl.reporting.pooling import pooled, settings_of
 from metarl.run import registry, sizes, trained_tasks
-from metarl.run.config import Setup, TaskCount, identity_in
+from metarl.run.config import Setup, TaskCount, identity_in, merge
 from metarl.run.files import PathLike, as_json
 from metarl.run.run_dir import RunDir, Which
+from metarl.run.seed_folder import seed_runs
 from metarl.run.stored import identity_of, other_tasks, stored_setup
 from metarl.tasks import Split, Task, TaskDistribution
 from metarl.tasks.digests import task_digests
@@ -50,7 +52,14 @@ def evaluate(
     `tasks` is how many to score or, for a run trained on an object, that object. In that case
     `count` is how many. `on` names other tasks to score on, and `task_options` changes their
     options, or those of the run's own. `per_task` adds each task, with its scores.
+
+    For a folder of seeds, the scores are means over them, and "runs" holds each one's own.
     """
+    if runs := seed_runs(run):
+        how = {"split": split, "tasks": tasks, "on": on, "task_options": task_options}
+        how |= {"count": count, "stages": stages, "seed": seed, "checkpoint": checkpoint}
+        how |= {"deterministic": deterministic, "workers": workers, "device": device, "ray": ray}
+        return _over_seeds(runs, how, per_task)
     if not isinstance(tasks, TaskDistribution | None):
         tasks, count = None, tasks
     count = convert("tasks", count, TaskCount | None)
@@ -105,6 +114,27 @@ def evaluate(
         return {key: full[key] for key in result}
     full["per_task"]["task"] = json.loads(json.dumps(drawn, default=_plain, skipkeys=True))
     return full
+
+
+def _over_seeds(runs: Mapping[int, RunDir], how: dict[str, Any], per_task: bool) -> dict[str, Any]:
+    begun = {seed: run for seed, run in runs.items() if run.has_checkpoint()}
+    if not begun:
+        raise UsageError(f"no seed in {runs[min(runs)].path.parent} has begun; resume them first")
+    for seed in runs.keys() - begun:
+        log.warning(f"Seed {seed} has not begun, and is left out.")
+    settings = [_settings(merge([run.config()])) for run in begun.values()]
+    for seed, theirs in zip(begun, settings, strict=True):
+        for name in (k for k in theirs | settings[0] if theirs.get(k) != settings[0].get(k)):
+            raise UsageError(
+                f"seeds {min(begun)} and {seed} differ in {name}, so their scores cannot be "
+                "pooled; `metarl report` compares them"
+            )
+    results = [evaluate(run.path, per_task=True, **how) for run in begun.values()]
+    return pooled(results, per_task)
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    return settings_of(config) | {f"tasks.{name}": value for name, value in config["tasks"].items()}
 
 
 def _plain(value: Any) -> Any:

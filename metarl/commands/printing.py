@@ -1,9 +1,11 @@
 """What the commands print for people."""
 
 import contextlib
+import shlex
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from metarl.reporting.measures import MEASURES, measure_named, measures_in
@@ -43,10 +45,10 @@ def print_options(agent: str, tasks: str, task_options: Mapping[str, Any]) -> No
     """Each option of the pair, with the value that it would train with."""
     from metarl.core.options import option_fields
 
-    from .train import new_experiment
+    from .single_run import Plan
 
     layers: Any = [{"agent": agent, "tasks": tasks}, {"tasks": task_options, "workers": 0}]
-    with new_experiment(layers, None, ray=None) as (setup, _):
+    with Plan(layers).opened(ray=None) as (setup, _):
         owners = {"agent": setup.agent.config, "tasks": setup.tasks}
     for section, owner in owners.items():
         rows = []
@@ -59,7 +61,39 @@ def print_options(agent: str, tasks: str, task_options: Mapping[str, Any]) -> No
         print_table(rows or [("none", "", "")])
 
 
+def print_study(best: Path) -> None:
+    print(best.read_text("utf-8", "replace"))
+    print(f"Saved {best} and {best.with_name('study.html')}")
+    print(f"Next: metarl train --config {shlex.quote(str(best))} --seeds 0-4")
+
+
+def print_seeds(result: Mapping[str, Any]) -> None:
+    runs, first = result["runs"], result["runs"][0]
+    measures = measures_in(first) + first.get("metrics", [])
+    print(
+        f"{result['agent']} on {result['scored_on']}, {result['tasks']:,} {result['split']} tasks"
+    )
+    print("95% intervals are over tasks for each seed, and over seeds and tasks for the mean.")
+    _print_whether_held_out(result)
+    rows = [(f"seed {run['run_seed']} ({run['train_steps']:,} steps)", run) for run in runs]
+    rows += [("mean", result), (MEASURES[measures[0]].chance, first["random"])]
+    print()
+    print_table([("", *measures), *((name, *(_cell(x, m) for m in measures)) for name, x in rows)])
+
+
+def _print_whether_held_out(result: Mapping[str, Any]) -> None:
+    if result["held_out"] is None:
+        print(
+            "Whether these tasks are held out is unknown: they cannot be compared with training's."
+        )
+    elif not result["held_out"]:
+        print("These tasks are not held out: training draws from the same ones.")
+
+
 def print_evaluation(result: Mapping[str, Any]) -> None:
+    if "runs" in result:
+        print_seeds(result)
+        return
     options = ", ".join(f"{k} {v}" for k, v in result["distribution"].items() if k != "name")
     options = options.replace("seed ", "tasks.seed ", 1)
     title = f"{result['agent']} (run seed {result['run_seed']}) on {result['scored_on']}"
@@ -73,12 +107,7 @@ def print_evaluation(result: Mapping[str, Any]) -> None:
     )
     if result["own_tasks"] is False:
         print(f"These are not the tasks that the run trained on, {result['trained_on']}.")
-    if result["held_out"] is None:
-        print(
-            "Whether these tasks are held out is unknown: they cannot be compared with training's."
-        )
-    elif not result["held_out"]:
-        print("These tasks are not held out: training draws from the same ones.")
+    _print_whether_held_out(result)
     if distinct := result["distinct_tasks"]:
         print(f"Only {distinct:,} of the tasks differ, so intervals say nothing of any others.")
     rows = [(f"after {stage[main.seen]} {main.unit}", stage) for stage in result["curve"]]

@@ -1,7 +1,10 @@
 """Cores, threads and devices."""
 
 import ctypes
+import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import loky
@@ -10,11 +13,24 @@ import torch
 from .errors import UsageError
 
 DeviceName = Literal["auto", "cpu", "cuda"]
+CORE_LIMIT = "LOKY_MAX_CPU_COUNT"
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, given its affinity and container quota."""
+    """The cores that this process may use, given its affinity, container quota and any share."""
     return int(loky.cpu_count())
+
+
+@contextmanager
+def share_of_cores(cores: int) -> Iterator[None]:
+    """For a run that trains beside others."""
+    before = os.environ.get(CORE_LIMIT)
+    os.environ[CORE_LIMIT] = str(cores)
+    try:
+        yield
+    finally:
+        del os.environ[CORE_LIMIT]
+        os.environ.update({} if before is None else {CORE_LIMIT: before})
 
 
 def even_cuts(size: int, parts: int) -> list[slice]:

@@ -27,6 +27,7 @@ class Learner(nn.Module, ABC, Generic[ConfigT]):
     Config: ClassVar[type[Any]] = NoOptions  # a dataclass, whose fields are `--agent.OPTION`s
     paradigm: ClassVar[str]
     trainable: ClassVar[bool] = True
+    default_steps: ClassVar[int | None] = None  # a budget in place of the one that the tasks give
     reads_pixels: ClassVar[bool] = False  # if not, images are flattened into the observation
     # `--start-from` takes these options from the other run, and does without these of its modules
     # where they do not fit.

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -25,9 +25,19 @@ Stages = Annotated[int, Meta(ge=1, le=10_000)]
 LARGEST = 3e38  # learners compute in single precision
 
 
-def option(default: T, description: str) -> T:
-    """A dataclass field with the text that `metarl train AGENT TASKS --help` shows."""
-    return dataclasses.field(default=default, metadata={"help": description})
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The numbers that `metarl tune` tries for an option."""
+
+    low: float
+    high: float
+    log: bool = True
+    relative: bool = False  # the ends are multiples of the value that the option would have
+
+
+def option(default: T, description: str, search: Range | Sequence[Any] | None = None) -> T:
+    """A dataclass field with the text that `--help` shows, and what `metarl tune` searches."""
+    return dataclasses.field(default=default, metadata={"help": description, "search": search})
 
 
 def option_fields(owner: Any) -> list[dataclasses.Field[Any]]:

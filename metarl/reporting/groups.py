@@ -11,14 +11,13 @@ from metarl.core.spaces import Array
 from metarl.core.text import printable
 from metarl.run.config import identity_in, merge
 from metarl.run.history import Row, read_history
-from metarl.run.run_dir import RunDir
+from metarl.run.run_dir import RunDir, Which
 from metarl.run.stored import identity_of
+from metarl.tasks import Split
 from metarl.tasks.identity import Fingerprint, Identity
 
-from .statistics import Estimate
-
-INCIDENTAL = {"seed", "workers", "device", "jobs", "validations", "validation_tasks"}
-Result = dict[str, Any]  # of `metarl eval`, with per-task scores
+from .pooling import Result, settings_of, task_scores
+from .statistics import Estimate, difference
 
 
 @dataclass(frozen=True)
@@ -27,15 +26,17 @@ class Run:
     config: dict[str, Any]
     trained_on: Identity
     history: list[Row]
-    steps: int  # at its default checkpoint
+    steps: int  # at the checkpoint that is scored
     evaluation: Result | None  # on its own tasks
     elsewhere: list[Result]  # on others, or on those that cannot be told from its own
+    split: Split = "test"
+    label: str = ""  # the user's
 
     @classmethod
-    def read(cls, run: RunDir) -> Self:
-        """With the standard test evaluations of its default checkpoint, the largest first."""
-        steps = run.load(None).position.steps
-        wanted = {"split": "test", "deterministic": False, "train_steps": steps}
+    def read(cls, run: RunDir, split: Split, checkpoint: Which | None, label: str = "") -> Self:
+        """With the standard evaluations of that checkpoint on that split, the largest first."""
+        steps = run.load(checkpoint).position.steps
+        wanted = {"split": split, "deterministic": False, "train_steps": steps}
         standard = [
             result
             for result in sorted(run.evaluations(), key=lambda result: -result["tasks"])
@@ -45,12 +46,11 @@ class Run:
         own = next((result for result in standard if result["own_tasks"]), None)
         elsewhere = [result for result in standard if not result["own_tasks"]]
         config, history = merge([run.config()]), read_history(run.path)
-        return cls(run.path, config, identity_of(run), history, steps, own, elsewhere)
+        return cls(run.path, config, identity_of(run), history, steps, own, elsewhere, split, label)
 
     @property
     def settings(self) -> dict[str, Any]:
-        budget = {k: v for k, v in self.config.items() if k not in {"agent", "tasks", *INCIDENTAL}}
-        return {k: v for k, v in (self.config["agent"] | budget).items() if v is not None}
+        return settings_of(self.config)
 
 
 @dataclass
@@ -79,16 +79,15 @@ class Group:
     def estimate(
         self, statistic: Callable[[list[Array], bool], Estimate], measure: str, stage: int = -1
     ) -> Estimate | None:
-        """None if any run lacks the score, as after a divergence: the others would flatter."""
-        scores = [run[:, stage] for run in self.scores(measure)]
-        if measure == "success":  # a run that never succeeds may never have seen the flag
-            scores = list(map(np.nan_to_num, scores))
-        same_tasks = len({(result["seed"], result["tasks"]) for result in self.evaluations}) == 1
-        if measure in self.metrics and any(np.isnan(run).any() for run in scores):
-            scores, same_tasks = [run[~np.isnan(run)] for run in scores], False  # where reported
-        if not scores or any(np.isnan(run).any() or not len(run) for run in scores):
+        scores = task_scores(self.evaluations, measure, stage)
+        return statistic(*scores) if scores else None
+
+    def minus(self, other: "Group", measure: str) -> Estimate | None:
+        ours, theirs = (task_scores(group.evaluations, measure, -1) for group in (self, other))
+        both = task_scores(self.evaluations + other.evaluations, measure, -1)
+        if not (ours and theirs and both):
             return None
-        return statistic(scores, same_tasks)
+        return difference(ours[0], theirs[0], same_tasks=both[1])
 
     def curves(self, tag: str) -> list[tuple[Array, Array]]:
         logged = (
@@ -104,6 +103,10 @@ class Section:
     groups: list[Group] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     transfers: list[tuple[Group, "Section"]] = field(default_factory=list)  # its runs, elsewhere
+
+    @property
+    def split(self) -> Split:
+        return next((run.split for group in self.groups for run in group.runs), "test")
 
     def group(self, label: str) -> Group:
         label = printable(label)
@@ -127,6 +130,17 @@ def gather(runs: Sequence[Run]) -> list[Section]:
                 _place_elsewhere(replace(run, history=[], evaluation=result), group, home, sections)
     _give_titles(sections)
     return sections
+
+
+def in_sweeps(runs: Sequence[Run]) -> set[Path]:
+    """The runs on those tasks where some agent appears with several settings."""
+    sections: list[Section] = []
+    homes = [id(_section_for(run.trained_on, sections)) for run in runs]
+    variants: dict[tuple[int, str], list[dict[str, Any]]] = {}
+    for run, home in zip(runs, homes, strict=True):
+        variants.setdefault((home, run.settings["name"]), []).append(run.settings)
+    swept = {home for (home, _), found in variants.items() if any(x != found[0] for x in found)}
+    return {run.path for run, home in zip(runs, homes, strict=True) if home in swept}
 
 
 def _section_for(identity: Identity, sections: list[Section]) -> Section:
@@ -155,9 +169,18 @@ def _label(ours: dict[str, Any], everyone: Iterable[dict[str, Any]]) -> str:
 
 
 def _group_seeds(runs: list[Run], section: Section) -> None:
-    everyone = [run.settings for run in runs]
-    for run in runs:
-        section.group(_label(run.settings, everyone)).runs.append(run)
+    def named(run: Run) -> dict[str, Any]:
+        """A label stands for all the seeds of its settings, and never joins two agents."""
+        labels = (other.label for other in runs if other.label and other.settings == run.settings)
+        return (
+            {"agent": run.settings["name"]}
+            | run.settings
+            | {"name": next(labels, run.settings["name"])}
+        )
+
+    everyone = list(map(named, runs))
+    for run, settings in zip(runs, everyone, strict=True):
+        section.group(_label(settings, everyone)).runs.append(run)
     for group in section.groups:
         # A copy or a repeat is no new evidence. The furthest trained and best scored one counts.
         by_seed: dict[int, Run] = {}
@@ -168,8 +191,8 @@ def _group_seeds(runs: list[Run], section: Section) -> None:
                 section.notes.append(f"{run.path} is left out: it has the seed of {kept.path}.")
         group.runs = [by_seed[seed] for seed in sorted(by_seed)]
         section.notes += [
-            f"{run.path} was trained on a Python object, and has no test scores until "
-            "metarl.evaluate(run, tasks=...) stores them."
+            f"{run.path} was trained on a Python object, and has no {run.split} scores yet. "
+            "Call metarl.report(runs, tasks=...) with that object."
             for run in group.runs
             if not (run.evaluation or run.elsewhere or run.trained_on.found_as)
         ]

@@ -40,6 +40,27 @@ def interquartile_mean(runs: Sequence[Array], same_tasks: bool) -> Estimate:
     return _estimate(np.array([trim_mean(scores, TRIM) for scores in runs]), influence, same_tasks)
 
 
+def difference(first: Sequence[Array], second: Sequence[Array], same_tasks: bool) -> Estimate:
+    """Of two agents' means. Their seeds are independent, and their tasks are paired if the same."""
+    value = float(np.mean([run.mean() for run in first]) - np.mean([run.mean() for run in second]))
+    if not same_tasks:
+        halves = (
+            estimate.high - estimate.value for estimate in (mean(x, False) for x in (first, second))
+        )
+        half = math.hypot(*halves)
+        return Estimate(value, value - half, value + half)
+    by_task = np.mean(first, axis=0) - np.mean(second, axis=0)
+    over_tasks = half_width(by_task.var(ddof=1), len(by_task)) if len(by_task) > 1 else math.nan
+    # Each agent's own t, not Welch's, which covers too little with two or three seeds.
+    over_seeds = (
+        half_width(np.mean(runs, axis=1).var(ddof=1), len(runs))
+        for runs in (first, second)
+        if len(runs) > 1
+    )
+    half = math.hypot(over_tasks, *over_seeds)
+    return Estimate(value, value - half, value + half)
+
+
 def _estimate(by_run: Array, by_task: Sequence[Array], same_tasks: bool) -> Estimate:
     """Student's interval over runs, widened by what the choice of tasks does to all of them."""
     runs, tasks = len(by_run), min(map(len, by_task))

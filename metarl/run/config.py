@@ -176,7 +176,8 @@ def resolve(
             trial_episodes=trained_on.trial_episodes,
         )
     elif use_presets:
-        beneath = [tasks.run_defaults(), {"agent": agent_class.defaults(problem)}]
+        beneath = [tasks.run_defaults(), {"steps": agent_class.default_steps}]
+        beneath += [{"agent": agent_class.defaults(problem)}]
         if is_built_in(tasks.found_as):
             beneath += presets.layers_for(agent_name, tasks.found_as, option_values(tasks))
     if origin:

@@ -107,19 +107,19 @@ def available() -> dict[str, list[str]]:
     return {"agents": agents, "tasks": tasks, "presets": tuned_pairs()}
 
 
-_given_agents: dict[str, type] = {}
+given_agents: dict[str, type] = {}
 
 
 def register_agent(cls: type) -> str:
     """The class's `module:attribute`, which this process then knows without importing it."""
     name = f"{cls.__module__}:{cls.__name__}"
-    _given_agents[name] = cls
+    given_agents[name] = cls
     return name
 
 
 def agent_class(name: str) -> type["Learner[Any]"]:
     known = AGENTS | FEW_SHOT_AGENTS
-    found = _given_agents.get(name) or find(name, "agent", known, "metarl.agents")
+    found = given_agents.get(name) or find(name, "agent", known, "metarl.agents")
     from metarl.core.learner import Learner
 
     if not (isinstance(found, type) and issubclass(found, Learner)):

@@ -170,6 +170,9 @@ class RunDir:
     def checkpoint_file(self, which: Which) -> Path:
         return self.path / f"{which}.safetensors"
 
+    def has_checkpoint(self) -> bool:
+        return self.checkpoint_file("latest").exists() or self.checkpoint_file("best").exists()
+
     def save(self, which: Which, checkpoint: Checkpoint) -> None:
         """In this order, the latest checkpoint has its replayed trials wherever a kill falls."""
         content = checkpoint.to_bytes()

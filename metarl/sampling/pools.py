@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any
@@ -23,7 +23,7 @@ from metarl.tasks.identity import is_built_in
 from . import transport
 from .replica import Replica, import_path
 from .rollout import Job
-from .serving import World, serve, serve_pickled
+from .serving import Answer, World, serve, serve_pickled
 
 ATTEMPTS = 4  # a job that kills this many workers is itself the cause
 WORKER_BYTES = 200e6
@@ -62,25 +62,38 @@ class Worker:
     Executors that share one result pipe hang when a worker is killed halfway through a message.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str] = ONE_THREAD) -> None:
         self.replica = b""
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "metarl.sampling.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(import_path())},
+            env=os.environ | dict(variables) | {"PYTHONPATH": os.pathsep.join(import_path())},
             start_new_session=True,  # Ctrl-C is for the parent to handle
         )
 
-    def ask(self, replica: bytes, policy: bytes, job: bytes) -> Episodes:
-        assert self.process.stdin and self.process.stdout
-        request = (b"" if replica is self.replica else replica, policy, job)
-        pickle.dump(request, self.process.stdin, protocol=5)
-        self.process.stdin.flush()
+    def call(
+        self,
+        function: Callable[..., Any],
+        replica: bytes,
+        *payload: bytes,
+        reply: Callable[[Any], Any] = print,
+    ) -> Any:
+        """`function(replica, *payload, ask_parent)` in the worker. `reply` answers what it asks."""
+        assert self.process.stdout
+        name = f"{function.__module__}:{function.__name__}"
+        self._send((name, b"" if replica is self.replica else replica, payload))
         self.replica = replica
-        while (answer := pickle.load(self.process.stdout)) is None:
+        while not isinstance(message := pickle.load(self.process.stdout), Answer):
             pulse.beat()
-        return _checked(answer)
+            if message is not None:
+                self._send(reply(message.content))
+        return message.content
+
+    def _send(self, message: Any) -> None:
+        assert self.process.stdin
+        pickle.dump(message, self.process.stdin, protocol=5)
+        self.process.stdin.flush()
 
     def kill(self) -> None:
         """With any helpers that its environments started, which might hold its pipes open."""
@@ -136,7 +149,7 @@ class WorkerPool(Pool):
                 if self.closed:
                     raise RunError("the workers were stopped")
                 try:
-                    return self.workers[index].ask(replica, policy, job)
+                    return _checked(self.workers[index].call(serve_pickled, replica, policy, job))
                 except (OSError, EOFError, pickle.UnpicklingError):
                     if not self.closed:
                         status, self.workers[index] = self.workers[index].bury(), Worker()

@@ -4,7 +4,7 @@ import functools
 import pickle
 import reprlib
 import traceback
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from metarl.core.episodes import Episodes
 from metarl.core.errors import RunError, Terminated, UsageError
@@ -23,6 +23,16 @@ class World(NamedTuple):
     problem: Problem
 
 
+class Question(NamedTuple):
+    """From a worker that waits for its parent's reply."""
+
+    content: Any
+
+
+class Answer(NamedTuple):
+    content: Any
+
+
 def serve(world: World, policy: Policy, job: Job) -> Episodes | RunError:
     try:
         with isolated(job.seed, "global"):
@@ -38,10 +48,12 @@ def serve(world: World, policy: Policy, job: Job) -> Episodes | RunError:
         return RunError(f"a rollout failed\n{traceback.format_exc()}{'' if notes else batch}")
 
 
-def serve_pickled(replica: bytes, policy: bytes, job: bytes) -> Episodes | RunError:
+def serve_pickled(
+    replica: bytes, policy: bytes, job: bytes, ask_parent: Any = None
+) -> Episodes | RunError:
     """In a worker."""
     try:
-        loaded = _adopt(replica), pickle.loads(policy), pickle.loads(job)
+        loaded = adopt(replica), pickle.loads(policy), pickle.loads(job)
     except (Exception, SystemExit):
         return RunError(
             f"a worker could not load the tasks or the policy\n{traceback.format_exc()}"
@@ -50,6 +62,5 @@ def serve_pickled(replica: bytes, policy: bytes, job: bytes) -> Episodes | RunEr
 
 
 @functools.lru_cache(maxsize=1)
-def _adopt(replica: bytes) -> World:
-    world: World = pickle.loads(replica).adopt()
-    return world
+def adopt(replica: bytes) -> Any:
+    return pickle.loads(replica).adopt()

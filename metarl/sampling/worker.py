@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from pkgutil import resolve_name
 from typing import Any, BinaryIO
 
 from metarl.core import pulse
@@ -56,15 +57,19 @@ def main() -> None:
     # Slow to import, so only once the parent is being watched.
     from metarl.core.hardware import keep_freed_memory
 
-    from .serving import serve_pickled
+    from .serving import Answer, Question
     from .transport import dumps
+
+    def ask_parent(message: Any) -> Any:
+        send(dumps(Question(message)))
+        return inbox.get()
 
     keep_freed_memory()
     replica = b""
     while True:
-        new_replica, policy, job = inbox.get()
+        function, new_replica, payload = inbox.get()
         replica = new_replica or replica  # it is sent only when it changes
-        send(dumps(serve_pickled(replica, policy, job)))
+        send(dumps(Answer(resolve_name(function)(replica, *payload, ask_parent))))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,11 +20,20 @@ from metarl.tasks.digests import task_digests
 
 from .callbacks import Callback, any_stops
 from .experiment import Experiment, Iteration
-from .progress import Status, progress_display
+from .progress import Show, Status
 from .selection import beats, mean_scores
 
 LOG_POINTS = 200  # metrics are averaged into at most this many points over the budget
 CHECKPOINT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Who follows a run, and for how long."""
+
+    show: Show
+    callbacks: Sequence[Callback] = ()
+    until: float = 1.0  # the share of its budget at which it pauses
 
 
 class Loop:
@@ -34,9 +43,9 @@ class Loop:
         options: RunOptions,
         run: RunDir,
         start: Position,
-        callbacks: Sequence[Callback] = (),
+        watch: Watch,
     ) -> None:
-        self.callbacks = callbacks
+        self.watch = watch
         self.experiment, self.options, self.run = experiment, options, run
         self.good = Checkpoint.of(experiment.learner, start)  # after the last complete iteration
         has_best = run.checkpoint_file("best").exists()
@@ -65,35 +74,36 @@ class Loop:
         first = position = self.good.position
         started = saved = time.monotonic()
         progress = self.progress(position)
-        with progress_display() as show:
-            while progress < 1:
-                steps, metrics, _ = self._iterate(position, progress)
-                elapsed = time.monotonic() - started
-                position = replace(
-                    position,
-                    iteration=position.iteration + 1,
-                    steps=position.steps + steps,
-                    seconds=first.seconds + elapsed,
-                    unlogged=_accumulate(position.unlogged, metrics),
-                )
-                before, progress = progress, max(progress, self.progress(position))
-                if _crossed(before, progress, 10):
-                    require_current_optimisers(self.experiment.learner)
-                validating = _crossed(before, progress, self.options.validations)
-                logged = None
-                if validating or _crossed(before, progress, LOG_POINTS):
-                    position, logged = self._log(position, history, validating)
-                self.good = Checkpoint.of(self.experiment.learner, position)
-                if validating or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    self._save(history)
-                    saved = time.monotonic()
+        while progress < self.watch.until:
+            steps, metrics, _ = self._iterate(position, progress)
+            elapsed = time.monotonic() - started
+            position = replace(
+                position,
+                iteration=position.iteration + 1,
+                steps=position.steps + steps,
+                seconds=first.seconds + elapsed,
+                unlogged=_accumulate(position.unlogged, metrics),
+            )
+            before, progress = progress, max(progress, self.progress(position))
+            if _crossed(before, progress, 10):
+                require_current_optimisers(self.experiment.learner)
+            validating = _crossed(before, progress, self.options.validations)
+            logged = None
+            if validating or _crossed(before, progress, LOG_POINTS):
+                position, logged = self._log(position, history, validating)
+            self.good = Checkpoint.of(self.experiment.learner, position)
+            if validating or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                self._save(history)
+                saved = time.monotonic()
 
-                pace = elapsed / max(progress - self.progress(first), 1e-9)
-                speed = (position.steps - first.steps) / elapsed
-                headline = self.experiment.headline(metrics)
-                show(Status(progress, position.steps, headline, speed, pace * (1 - progress)))
-                if logged is not None and any_stops(self.callbacks, position.steps, logged):
-                    break
+            pace = elapsed / max(progress - self.progress(first), 1e-9)
+            speed = (position.steps - first.steps) / elapsed
+            headline = self.experiment.headline(metrics)
+            self.watch.show(
+                Status(progress, position.steps, headline, speed, pace * (1 - progress))
+            )
+            if logged is not None and any_stops(self.watch.callbacks, position.steps, logged):
+                break
 
     def _save(self, history: History) -> None:
         history.sync()

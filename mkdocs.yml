@@ -15,7 +15,7 @@ nav:
   - Home: index.md
   - tutorial.md
   - recipes.md
-  - Using metarl: [usage.md, evaluation.md, analysis.md, runs.md, tasks.md]
-  - Agents: [gradient-agents.md, memory-agents.md, baselines.md, few-shot.md]
+  - Using metarl: [usage.md, tuning.md, evaluation.md, analysis.md, runs.md, tasks.md]
+  - Agents: [choosing.md, gradient-agents.md, memory-agents.md, replay-agents.md, baselines.md, few-shot.md]
   - Changing it: [own-tasks.md, spaces.md, suites.md, own-agents.md, code.md, contributing.md]
   - Measurements: [results.md, meta-world.md, speed.md]

@@ -25,7 +25,9 @@ from metarl.tuning.study import score_in
 AGENT, SETTINGS, STEPS, CHANGED_SHARE = "rl2", 16, 200_000, 0.45
 # None has a preset, and none is in the held-out half of the benchmark of defaults.
 FAMILIES = {family.__name__.lower(): family.tasks() for family in TUNING}
-FAMILIES |= {name: name for name in ("navigation", "two-step", "bandit-dependent", "bandit-informative")}
+FAMILIES |= {
+    name: name for name in ("navigation", "two-step", "bandit-dependent", "bandit-informative")
+}
 TRIALS = (2, 3, 4, 6, 8)
 
 
@@ -50,7 +52,11 @@ def portfolio():
         return dimension.value(rng.integers(len(dimension.places)))
 
     changes = (
-        {name: drawn(dimension) for name, dimension in space.items() if rng.random() < CHANGED_SHARE}
+        {
+            name: drawn(dimension)
+            for name, dimension in space.items()
+            if rng.random() < CHANGED_SHARE
+        }
         for _ in range(SETTINGS - 1)
     )
     return [{}, *map(space.portable, changes)]
@@ -64,7 +70,9 @@ def study(name, settings):
         with tempfile.TemporaryDirectory() as run:
             metarl.train(AGENT, tasks, out=run, agent_options=space.applied(portable), **how)
             given = None if isinstance(tasks, str) else tasks
-            scores.append(score_in(metarl.evaluate(run, tasks=given, count=200, split="validation")))
+            scores.append(
+                score_in(metarl.evaluate(run, tasks=given, count=200, split="validation"))
+            )
     return vars(experience.Record(AGENT, name, experience.meta_features(problem), settings, scores))
 
 
@@ -110,7 +118,9 @@ def compare():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("job", choices=["make", "compare"])
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     arguments = parser.parse_args()

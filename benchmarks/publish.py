@@ -70,7 +70,9 @@ def choices():
     """A column for each family: its agents' first seeds against steps, and against minutes."""
     figure = Figure(figsize=(9.3, 5.2), layout="constrained")
     panels = figure.subplots(2, len(rows.CHOICES), sharey="col")
-    for (family, compared), (by_steps, by_minutes) in zip(rows.CHOICES.items(), panels.T, strict=True):
+    for (family, compared), (by_steps, by_minutes) in zip(
+        rows.CHOICES.items(), panels.T, strict=True
+    ):
         for row, (record, *_) in with_scores(compared):
             points = record["validation"][1:]  # the first is before any learning
             steps = np.array([point["steps"] for point in points])

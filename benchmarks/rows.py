@@ -98,6 +98,7 @@ ML10 = [
     succeeds("maml-trpo", "ml10", 250, "31.6%", note="test classes"),
 ]
 
+
 def briskly(agent, tasks, count, steps):
     return Row(agent, tasks, count, settings={"steps": steps}, checkpoint=None)
 
@@ -121,7 +122,11 @@ CHOICES = {  # one agent of each kind, on each of three families
         VARIBAD_GRIDWORLD,
         *(briskly(agent, "gridworld", 2100, 200_000) for agent in ("pearl", "rl2-sac")),
     ],
-    "cheetah-vel": [briskly("maml-trpo", "cheetah-vel", 40, 3_000_000), CHEETAH_VEL, *ON_CHEETAH_VEL],
+    "cheetah-vel": [
+        briskly("maml-trpo", "cheetah-vel", 40, 3_000_000),
+        CHEETAH_VEL,
+        *ON_CHEETAH_VEL,
+    ],
 }
 
 SETS = {

@@ -10,7 +10,8 @@ from few_shot_toys import write_omniglot
 from helpers import ROOT, command
 
 import metarl
-from metarl.commands import single_run
+from metarl.commands import single_run, tune
+from metarl.commands.trials import Budget
 from metarl.core.options import option_fields
 from metarl.rl.experiment import RlExperiment
 from metarl.run import registry
@@ -42,13 +43,14 @@ def run_page(text):
 def short_budgets(monkeypatch, tmp_path):
     """Runs are real, but they end after their first update, and score only two tasks."""
     resolve = single_run.resolve
-    small = {"validation_tasks": 2, "workers": 0}
+    small = {"validation_tasks": 2, "workers": 0, "steps": 1}  # for other processes
     monkeypatch.setattr(
         single_run,
         "resolve",
         lambda layers, *more, **named: resolve([*layers, small], *more, **named),
     )
     monkeypatch.setattr(Loop, "progress", lambda self, position: min(position.iteration / 2, 1))
+    monkeypatch.setattr(tune, "Budget", lambda *_: Budget(minutes=None, trials=2))
     monkeypatch.setattr(RlExperiment, "default_count", lambda self, split: 2)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("WANDB_MODE", "disabled")

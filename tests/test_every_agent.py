@@ -58,7 +58,13 @@ LEARNING = {
     "rl2": {"tasks_per_batch": 32, "episodes": 2, "lr": 0.01},
     "rl2-a2c": {"tasks_per_batch": 16, "episodes": 2, "lr": 0.02},
     "rl2-sac": {"tasks_per_batch": 16, "episodes": 2, "critic_hidden": [32], "lr": 0.01},
-    "varibad": {"tasks_per_batch": 32, "episodes": 2, "lr": 0.01, "vae_lr": 0.02, "pass_steps": 128},
+    "varibad": {
+        "tasks_per_batch": 32,
+        "episodes": 2,
+        "lr": 0.01,
+        "vae_lr": 0.02,
+        "pass_steps": 128,
+    },
     "oracle": {"tasks_per_batch": 64, "lr": 0.02},
 }
 LEARNING["rl2-sac"] |= {"encoder_lr": 0.01, "reuse": 4, "pass_steps": 256, "minibatch_steps": 128}

@@ -27,9 +27,10 @@ def rows(*words):
 
 
 def test_a_sweep_is_compared_on_validation_tasks_and_never_touches_the_test_tasks():
+    short = {"task_options": {"horizon": 5}}
     for name, lr in (("a", 0.01), ("b", 0.02)):
-        train_tiny("rl2", "toys:Guess", f"runs/{name}", agent_options={"lr": lr})
-    metarl.train("random", "toys:Guess", out="runs/c")
+        train_tiny("rl2", "navigation", f"runs/{name}", agent_options={"lr": lr}, **short)
+    metarl.train("random", "navigation", out="runs/c", **short)
     found = rows("runs")
     assert {row["split"] for row in found.values()} == {"validation"}
     assert {e["split"] for run in Path("runs").iterdir() for e in RunDir(run).evaluations()} == {

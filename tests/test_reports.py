@@ -20,7 +20,7 @@ def test_report_pools_seeds_and_stands_alone():
     metarl.train("random", "toys:Guess", out="runs/two-classes")
     train_tiny("rl2", Guess(), "runs/object")
     scores = [metarl.evaluate(run, tasks=40) for run in runs]
-    assert command("report", "runs", runs[0], "--out", "out/page.html")[0] == 0
+    assert command("report", "runs", runs[0], "--split", "test", "--out", "out/page.html")[0] == 0
 
     rows = {
         row["agent"]: row for row in csv.DictReader(Path("out/page.csv").read_text().splitlines())
@@ -35,7 +35,7 @@ def test_report_pools_seeds_and_stands_alone():
     assert over_seeds <= half <= np.hypot(over_seeds, over_tasks) * 1.001
     assert float(row["success"]) == pytest.approx(0.05)
 
-    page, images = Path("out/page.html").read_text(), list(Path("out/page-figures").iterdir())
+    page, images = Path("out/page.html").read_text(), list(Path("out/page-figures").glob("*.png"))
     assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * len(images)
     kinds = {image.stem.split("-")[1] for image in images}
     assert kinds == {"learning", "adaptation", "steps", "classes"}

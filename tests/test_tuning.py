@@ -69,7 +69,9 @@ def test_suggestions_stay_in_a_narrowed_space_and_never_repeat(narrowed, seed):
     assert defaults["cell"] == "lstm" and others[0] != others[1]
     for settings in others:
         assert 0.1 <= settings["lr"] <= 0.2 and settings["cell"] == "gru"
-        assert narrowed.applied(narrowed.portable(settings)) == settings
+        again = narrowed.applied(narrowed.portable(settings))  # factors have three figures
+        assert again.pop("hidden") == settings["hidden"]
+        assert again == pytest.approx({name: settings[name] for name in again}, rel=0.02)
         assert narrowed.settings(narrowed.parameters(settings)) == settings
 
 

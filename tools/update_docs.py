@@ -4,6 +4,7 @@ python tools/update_docs.py
 
 A page marks such a part with a line like `<!-- options: rl2 rl2-a2c -->`, `<!-- task options:
 bandit -->` or `<!-- example: pendulum.py -->`, and ends it with `<!-- end generated -->`.
+`<!-- options beyond rl2: pearl -->` leaves out the options that mean what they do for `rl2`.
 """
 
 import re
@@ -16,7 +17,7 @@ from metarl.run.config import RunOptions
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted(ROOT.glob("docs/*.md"))
-PART = re.compile(r"(<!-- ([a-z ]+):([^\n]*) -->\n).*?<!-- end generated -->\n", re.DOTALL)
+PART = re.compile(r"(<!-- ([a-z0-9 ]+):([^\n]*) -->\n).*?<!-- end generated -->\n", re.DOTALL)
 
 
 def shown(value):
@@ -29,12 +30,13 @@ def shown(value):
     )
 
 
-def option_table(prefix, owners):
+def option_table(prefix, owners, known=()):
     """A row for each option of these named dataclasses, saying whose it is unless all have it."""
-    rows = defaultdict(list)
+    rows, known = defaultdict(list), {(field.name, field.metadata["help"]) for field in known}
     for owner, options in owners.items():
         for field in option_fields(options):
-            rows[field.name, shown(field.default), field.metadata["help"]].append(f"`{owner}`")
+            if (field.name, field.metadata["help"]) not in known:
+                rows[field.name, shown(field.default), field.metadata["help"]].append(f"`{owner}`")
     names = list(dict.fromkeys(name for name, _, _ in rows))
     lines = ["| Option | Default | Meaning |", "|---|---|---|"]
     for (name, default, meaning), users in sorted(rows.items(), key=lambda r: names.index(r[0][0])):
@@ -54,7 +56,10 @@ def part(kind, names):
         return option_table("tasks.", {name: task_class(name) for name in names})
     if kind == "run options":
         return option_table("", {"": RunOptions})
-    return option_table("agent.", {name: registry.agent_class(name).Config for name in names})
+    _, _, other = kind.partition(" beyond ")
+    known = option_fields(registry.agent_class(other).Config) if other else ()
+    configs = {name: registry.agent_class(name).Config for name in names}
+    return option_table("agent.", configs, known)
 
 
 def updated(text):

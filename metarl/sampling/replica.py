@@ -45,7 +45,7 @@ class Replica:
         except Exception as error:
             raise UsageError(
                 f"these tasks cannot be sent to workers ({error}); build simulators inside the "
-                "environment, or set workers to 0"
+                "environment, or train a single run with workers set to 0"
             ) from None
         return cls(Path.cwd(), import_path(), modules, registrations, pickled)
 

@@ -27,10 +27,10 @@ FILE = RESULTS / "defaults.json"
 TASKS = 200
 
 
-def measure(agent, family, split, steps):
+def measure(agent, family, split, steps, config=None):
     tasks = family.tasks()
     with tempfile.TemporaryDirectory() as folder:
-        run = metarl.train(agent, tasks, out=folder, steps=steps, validations=0)
+        run = metarl.train(agent, tasks, out=folder, config=config, steps=steps, validations=0)
         result = metarl.evaluate(run, tasks=tasks, count=TASKS, split=split)
     return {
         "family": tasks.name,

@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import metarl
 from metarl.run import presets, registry
 from metarl.run.config import resolve
+from metarl.run.run_dir import RunDir
 
 QUICK = [*flags(tiny("rl2")), "--validation-tasks", 5]
 
@@ -195,7 +196,15 @@ def test_the_progress_bar_shows_on_a_terminal():
     assert all(word in shown for word in ("return", "steps/s", "left"))
 
 
-def test_a_run_that_leaves_cores_idle_names_the_option(monkeypatch, caplog):
-    monkeypatch.setattr("metarl.rl.experiment.usable_cores", lambda: 16)
-    train_tiny("rl2", "cheetah-dir", steps=1, workers=None, task_options={"horizon": 2})
-    assert "--jobs 16" in caplog.text
+def test_a_new_run_takes_all_cores_and_repeats_on_fewer(monkeypatch, caplog):
+    short = {"steps": 50, "task_options": {"horizon": 2}}
+    with monkeypatch.context() as larger:
+        larger.setattr("loky.cpu_count", lambda: 6)
+        run = train_tiny("rl2", "cheetah-dir", **short)
+        assert RunDir(run).config()["jobs"] == 6 and not caplog.text
+        assert RunDir(train_tiny("rl2", "bandit", "cheap")).config()["jobs"] == 1
+        train_tiny("rl2", "cheetah-dir", "told", jobs=1, workers=None, **short)
+        assert "--jobs 6" in caplog.text
+    again = metarl.train(config=run / "config.toml")
+    assert same(tensors(run), tensors(again))
+    assert not same(tensors(run), tensors(train_tiny("rl2", "cheetah-dir", "two", jobs=2, **short)))

@@ -106,6 +106,7 @@ def test_the_table_compiles_with_any_name(three_agents):
     assert not compiles(AWKWARD)
 
 
+@pytest.mark.filterwarnings("ignore:Glyph")
 def test_figures_hold_their_legends_and_give_each_agent_room(three_agents, monkeypatch):
     drawn, saved = [], figures.saved
     monkeypatch.setattr(figures, "saved", lambda f, kind: drawn.append(f) or saved(f, kind))

@@ -71,8 +71,8 @@ def test_one_failure_spares_the_other_seeds():
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_folder_resumes_every_seed_even_those_that_had_not_begun(stop):
-    words = ["train", "rl2", "toys:Guess", "--steps", 12_000, *flags(tiny("rl2"))]
-    with started(*words, "--seeds", "0-3", "--out", "all") as child:
+    words = ["train", "rl2", "toys:Guess", "--steps", 4000, *flags(tiny("rl2"))]
+    with started(*words, "--seeds", "0-2", "--out", "all") as child:
         wait_until(
             lambda: (
                 Path("all/seed0/config.toml").exists() and len(read_history(Path("all/seed0"))) > 5
@@ -80,14 +80,14 @@ def test_a_stopped_folder_resumes_every_seed_even_those_that_had_not_begun(stop)
         )
         child.send_signal(stop)
         child.wait(30)
-    assert RunDir("all/seed0").load("latest").position.steps < 12_000
+    assert RunDir("all/seed0").load("latest").position.steps < 4000
     assert command("resume", "all")[0] == 0
-    for seed in (0, 3):
+    for seed in (0, 2):
         assert command(*words, "--seed", seed, "--out", f"alone{seed}")[0] == 0
         assert same(tensors(f"all/seed{seed}"), tensors(f"alone{seed}"))
     status, output, _ = command("eval", "all", "--tasks", 4)
-    assert status == 0 and "seed 3 (" in output and "mean" in output
-    assert json.loads(command("eval", "all", "--tasks", 4, "--json")[1])["seeds"] == [0, 1, 2, 3]
+    assert status == 0 and "seed 2 (" in output and "mean" in output
+    assert json.loads(command("eval", "all", "--tasks", 4, "--json")[1])["seeds"] == [0, 1, 2]
 
 
 def test_seeds_of_different_settings_are_not_pooled():

@@ -70,8 +70,8 @@ def test_suggestions_stay_in_a_narrowed_space_and_never_repeat(narrowed, seed):
     for settings in others:
         assert 0.1 <= settings["lr"] <= 0.2 and settings["cell"] == "gru"
         again = narrowed.applied(narrowed.portable(settings))  # factors have three figures
-        assert again.pop("hidden") == settings["hidden"]
-        assert again == pytest.approx({name: settings[name] for name in again}, rel=0.02)
+        for name, value in settings.items():
+            assert again[name] == (pytest.approx(value, rel=0.02) if narrowed[name].span else value)
         assert narrowed.settings(narrowed.parameters(settings)) == settings
 
 
@@ -136,8 +136,11 @@ def test_settings_that_only_one_study_tried_are_predicted_too():
 @dataclass
 class NoTestTasks(Guess):
     def draw_batch(self, count, split, rng):
-        assert split != "test"
-        return super().draw_batch(count, split, rng)
+        return [task | {"split": split} for task in super().draw_batch(count, split, rng)]
+
+    def make_env(self, tasks, rng):
+        assert all(task["split"] != "test" for task in tasks)
+        return super().make_env(tasks, rng)
 
 
 SLOW = {"tasks_per_batch": 32, "hidden": [16], "memory": 8}
@@ -161,6 +164,8 @@ def test_a_study_mends_a_bad_rate_and_the_next_one_starts_from_it():
     assert "The winner is trial" in Path("a/study.html").read_text()
     run = metarl.train(tasks=Guess(), config=best)
     assert metarl.evaluate(run, tasks=Guess(), count=200)["return"] > 2
+    with pytest.raises(metarl.RunError, match="AssertionError"):
+        metarl.evaluate(run, tasks=NoTestTasks())
 
     metarl.tune("rl2", NoTestTasks(), out="b", trials=2, steps=500, **how)
     second = Study.read(Path("b")).trials[1]

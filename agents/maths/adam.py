@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from inspect import unwrap
 
 import torch
 from torch import Tensor
@@ -9,6 +10,13 @@ from torch import Tensor
 
 class AnnealedAdam(torch.optim.AdamW):
     """Its rate falls linearly to zero over the run, and its gradients are clipped."""
+
+    # PyTorch wraps these so as to hide them from its compiler, which takes a second to import.
+    add_param_group = unwrap(torch.optim.AdamW.add_param_group)
+    state_dict = unwrap(torch.optim.AdamW.state_dict)
+    load_state_dict = unwrap(torch.optim.AdamW.load_state_dict)
+    zero_grad = unwrap(torch.optim.AdamW.zero_grad)
+    step = torch.no_grad()(unwrap(torch.optim.AdamW.step))
 
     def __init__(
         self, parameters: Iterable[Tensor], lr: float, max_norm: float, decay: float = 0

@@ -10,6 +10,7 @@ from .errors import UsageError
 
 # Weights, a batch, its tasks and the workers are all held at once, so each may have only a part.
 SHARE = 1 / 4
+WORKER_BYTES = 200e6
 
 
 @cache

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import trim_mean
 
 from metarl.core.spaces import Array
 from metarl.core.statistics import fraction_interval, half_width
@@ -35,6 +34,8 @@ def fraction(runs: Sequence[Array], same_tasks: bool) -> Estimate:
 
 def interquartile_mean(runs: Sequence[Array], same_tasks: bool) -> Estimate:
     """The mean over runs of the middle half of each one's task scores."""
+    from scipy.stats import trim_mean  # it takes a second to import, which `eval` need not pay
+
     # A trimmed mean varies as the mean of the winsorised scores would, scaled by what is kept.
     influence = [s.clip(*np.quantile(s, [TRIM, 1 - TRIM])) / (1 - 2 * TRIM) for s in runs]
     return _estimate(np.array([trim_mean(scores, TRIM) for scores in runs]), influence, same_tasks)

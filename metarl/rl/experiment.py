@@ -14,6 +14,7 @@ import torch
 from metarl.core.episodes import Episodes
 from metarl.core.hardware import usable_cores
 from metarl.core.problem import TaskBatch
+from metarl.run import sizes
 from metarl.run.config import RunOptions, Setup
 from metarl.sampling.pools import Pool, RayPool, WorkerPool
 from metarl.sampling.sampler import Sampler
@@ -173,7 +174,8 @@ def _pool(options: RunOptions, ray: str | None) -> Pool:
 
 def _mention_idle_cores(setup: Setup) -> None:
     options = setup.run
-    wanted = min(options.workers or usable_cores(), usable_cores()) * (options.workers != 0)
+    usual = sizes.jobs_for_this_machine(setup.agent)
+    wanted = min(usual if options.workers is None else options.workers, usable_cores())
     if options.jobs < wanted and (options.workers or not setup.tasks.cheap):
         log.warning(
             f"Rollouts use {options.jobs} of {wanted} cores. A new run with --jobs {wanted} "

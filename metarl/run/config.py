@@ -50,7 +50,9 @@ class RunOptions:
     first_horizon: Count | None = option(
         None, "cut training episodes to this many steps at first; they grow whole by the end"
     )
-    jobs: Annotated[int, Meta(ge=1, le=4096)] = option(2, "pieces that each batch is cut into")
+    jobs: Annotated[int, Meta(ge=1, le=4096)] = option(
+        2, "pieces that each batch is cut into; a new run has one for each core"
+    )
     workers: Annotated[int, Meta(ge=0, le=1024)] | None = option(
         None, "rollout processes; 0 plays in this one"
     )
@@ -190,6 +192,8 @@ def resolve(
     run = build(RunOptions, settings)
     agent = build_agent(agent_class, agent_options, problem, run.seed)
     sizes.limit_batch(agent)
+    if "jobs" not in settings and use_presets and not trained_on:
+        run = replace(run, jobs=sizes.jobs_for_this_machine(agent))
     return Setup(run, agent_name, agent, tasks)
 
 

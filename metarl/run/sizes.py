@@ -10,8 +10,9 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from metarl.core.errors import UsageError
+from metarl.core.hardware import usable_cores
 from metarl.core.learner import Learner
-from metarl.core.limits import require_memory
+from metarl.core.limits import SHARE, WORKER_BYTES, machine_memory, require_memory
 from metarl.tasks import TaskDistribution
 
 MAX_BATCH_STEPS = 20_000_000
@@ -52,6 +53,13 @@ def limit_batch(agent: Learner[Any]) -> None:
     require_memory(steps * problem.step_bytes * BATCH_COPIES, what, largest)
     size = 4 * agent.batch_state_size() * BATCH_COPIES
     require_memory(size, "a batch's memories", "agent.memory_steps or agent.tasks_per_batch")
+
+
+def jobs_for_this_machine(agent: Learner[Any]) -> int:
+    """One for each core, where the batch and the memory allow. One core repeats a run on two."""
+    episodes = math.prod(agent.batch_shape().values()) if agent.batch_shape() else math.inf
+    workers = SHARE * machine_memory() // WORKER_BYTES
+    return max(int(min(usable_cores(), episodes, workers)), 2)
 
 
 def limit_scoring(tasks: TaskDistribution, count: int, stages: int, setting: str) -> None:

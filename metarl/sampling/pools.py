@@ -16,7 +16,7 @@ from typing import Any
 from metarl.core import pulse
 from metarl.core.episodes import Episodes
 from metarl.core.errors import RunError, UsageError
-from metarl.core.limits import require_memory
+from metarl.core.limits import WORKER_BYTES, require_memory
 from metarl.core.policy import Policy
 from metarl.tasks.identity import is_built_in
 
@@ -26,7 +26,6 @@ from .rollout import Job
 from .serving import Answer, World, serve, serve_pickled
 
 ATTEMPTS = 4  # a job that kills this many workers is itself the cause
-WORKER_BYTES = 200e6
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 

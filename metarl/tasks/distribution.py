@@ -82,7 +82,7 @@ class TaskDistribution(Shape, ABC):
         """For a pair without a preset."""
         return {
             "steps": 5_000_000,
-            "jobs": 1 if self.cheap else 2,
+            "jobs": 1 if self.cheap else None,
             "validation_tasks": max(200 if self.cheap else 20, len(self.groups())),
         }
 

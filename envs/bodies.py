@@ -183,7 +183,7 @@ class BodyBatch(BatchEnv):
         before = body.position(now)
         self.control[:] = action
         warnings, diverged = data.warning.number, np.zeros(len(action), bool)
-        for row in np.flatnonzero(active).tolist():
+        for row in active.nonzero()[0].tolist():
             model, state = self.models[row], self.rows.each[row]
             mujoco.mj_setState(model, data, state, STATE)
             mujoco.mj_step(model, data, body.substeps)

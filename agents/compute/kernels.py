@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-WIDE = 128
+NARROW, WIDE = 48, 128
 
 
 def is_large(*sides: int) -> bool:
     """Whether a product with these three sides gains from oneDNN."""
     shortest, middle, _ = sorted(sides)
-    return shortest >= 48 and middle >= WIDE
+    return shortest >= NARROW and middle >= WIDE
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -36,7 +36,8 @@ def tanh_(x: Tensor) -> Tensor:
 
 
 def affine(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if not is_large(len(rows), *weight.shape):
+    count = rows.shape[0]
+    if count < NARROW or not is_large(count, *weight.shape):
         return linear(rows, weight, bias)
     return matmul(rows, weight.T).add_(bias)
 
@@ -60,7 +61,7 @@ def gru(layer: nn.GRU, inputs: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
 
 def lstm_step(layer: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
     """The next hidden and cell states, for [row, input]."""
-    if len(inputs) <= 128:  # the layer's set-up would dominate
+    if inputs.shape[0] <= 128:  # the layer's set-up would dominate
         return torch.lstm_cell(inputs, (hidden, cell), *layer.all_weights[0])
     _, (hidden, cell) = layer(inputs.unsqueeze(1), (hidden.unsqueeze(0), cell.unsqueeze(0)))
     return hidden[0], cell[0]

@@ -36,7 +36,8 @@ class Mlp(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         *hidden, output = self.layers
-        rows = x.flatten(0, -2)
+        rows = x if x.dim() == 2 else x.flatten(0, -2)
         for layer in hidden:
             rows = activate_(affine(rows, layer.weight, layer.bias), self.activation)
-        return affine(rows, output.weight, output.bias).view(*x.shape[:-1], -1)
+        rows = affine(rows, output.weight, output.bias)
+        return rows if x.dim() == 2 else rows.view(*x.shape[:-1], -1)

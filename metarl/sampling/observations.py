@@ -51,7 +51,7 @@ class Observations:
 
 def _blank_where_broken(values: Array) -> Array:
     finite = np.isfinite(values)
-    if finite.all():
+    if np.count_nonzero(finite) == finite.size:
         return np.zeros(len(values), bool)
     broken = np.asarray(~finite.all(axis=1))
     values[broken] = 0

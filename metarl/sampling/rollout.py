@@ -79,16 +79,23 @@ def play(
     def record(time: int, observed: Any) -> Array:
         return seen.record(time, observed, env.action_mask() if problem.masked else None, active)
 
+    def by_time(array: Array) -> tuple[torch.Tensor, ...]:
+        """Live [task, episode, ...] views, which cost less to make all at once."""
+        return torch.from_numpy(array.reshape(len(array), *shape, *array.shape[2:])).unbind()
+
+    observation_at, reward_at = by_time(seen.vector), by_time(reward)
+    inference = torch.inference_mode()
+
     diverged |= record(0, env.reset())
     state, states = initial_state, []
     for time in range(horizon):
         seen.require_choices(time, active)
         pixels = {} if seen.pixels is None else {"pixels": tensor(seen.pixels[:, time])}
-        with torch.inference_mode():
-            chosen, next_state = policy.act(tensor(seen.vector[time]), state, noise, **pixels)
+        with inference:
+            chosen, next_state = policy.act(observation_at[time], state, noise, **pixels)
         if keeps_states:
             states.append(next_state)
-        if chosen.numel() != action[time].size:
+        if chosen.numel() != rows * problem.action_size:
             wanted = [*shape, problem.action_size]
             raise UsageError(f"the policy gave actions of shape {list(chosen.shape)}, not {wanted}")
         action[time] = chosen.numpy().reshape(rows, -1)
@@ -114,12 +121,13 @@ def play(
         if step.is_success is not None:
             success = np.fmax(success, active & ended & step.is_success)
 
-        with torch.inference_mode():
-            next_state = policy.observe(next_state, chosen, tensor(reward[time]), tensor(ended))
+        with inference:
+            next_state = policy.observe(next_state, chosen, reward_at[time], tensor(ended))
             state = _only_where(active, next_state, state)
-        active = active & ~ended
-        if not active.any():
-            break
+        if np.count_nonzero(ended):
+            active = active & ~ended
+            if not active.any():
+                break
 
     # The steps that lead up to a divergence are already wild, so its whole episode goes.
     state = _only_where(~diverged, state, initial_state)
@@ -150,7 +158,7 @@ def play(
 
 def _only_where(rows: Array, new: State, old: State) -> State:
     """The new state for `rows`, and the old for the rest, so that padding leaves no memory."""
-    if new is old or rows.all():
+    if new is old or np.count_nonzero(rows) == len(rows):  # a fifth of the cost of all()
         return new
     keep = torch.from_numpy(rows)
     return {

@@ -66,7 +66,7 @@ class GymBatch(BatchEnv):
         successes: dict[str, Array] = {}
         metrics = {name: np.full(rows, np.nan) for name in self.metrics}
         is_array = isinstance(action, np.ndarray)
-        for row in np.flatnonzero(active).tolist():
+        for row in active.nonzero()[0].tolist():
             own_action = action[row] if is_array else spaces.row_of(action, row)
             result = self._call(row, self.envs[row].step, own_action)
             if len(result) != 5:

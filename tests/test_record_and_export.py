@@ -122,6 +122,9 @@ def exhaustive(*values):
             {"cell": "lstm+max"},
         ),
         exhaustive("multitask", lambda task: Corners((3, 50, 50)), {}),
+        exhaustive("varibad", lambda task: Shelf(), {}),
+        exhaustive("pearl", lambda task: gymnasium.make("Pendulum-v1"), {"lr": 0.1}),
+        exhaustive("rl2-sac", lambda task: Copy(ACTIONS["dict"]), {"cell": "mean"}),
     ],
 )
 def test_onnx_runtime_gives_the_same_actions_over_a_whole_trial(agent, make, options, capfd):

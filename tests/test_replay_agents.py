@@ -233,8 +233,8 @@ def test_the_belief_about_a_room_narrows_onto_the_goal_and_is_filmed():
             goal_chances(agent, {"memory.belief": belief[None]}, places)
             for belief in (beliefs[0, 0], beliefs[-1, -1])
         )
-        assert first.max() < 0.5
-        right.append(last[3 * task["goal"][0] + task["goal"][1]] > 0.7)
+        assert (first > 0.3).sum() >= 4
+        right.append(np.flatnonzero(last > 0.5).tolist() == [3 * task["goal"][0] + task["goal"][1]])
     assert np.mean(right) >= 0.8
 
     def tinted(film):

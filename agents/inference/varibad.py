@@ -47,6 +47,7 @@ class VaribadConfig(HyperXConfig, ppo.PpoConfig, BeliefPolicyConfig):
     gae_lambda: Fraction = option(0.9, "λ of the advantage estimate", (0.5, 0.8, 0.9, 0.95, 0.98))
     decoder: Widths = option((64, 32), "widths of each decoder's hidden layers")
     reward_weight: NonNegative = option(1.0, "weight of the reward decoder's squared error")
+    reward_from_state: bool = option(False, "decode a reward from the next state alone")
     state_weight: NonNegative = option(0.0, "weight of the state decoder's squared error")
     kl_weight: NonNegative = option(0.1, "β", Range(1 / 30, 30, relative=True))
     vae_lr: Positive = option(
@@ -88,8 +89,10 @@ class Varibad(Agent[VaribadConfig]):
             raise UsageError(
                 "agent.reward_weight and state_weight are both 0, so nothing is decoded"
             )
-        if config.state_weight and not problem.observation_size:
-            raise UsageError("agent.state_weight needs observations that are not all images")
+        if (config.state_weight or config.reward_from_state) and not problem.observation_size:
+            raise UsageError(
+                "agent.state_weight and reward_from_state need observations that are not all images"
+            )
         self.stages, self.holds_state = config.episodes, config.hold_memory
         self.policy = BeliefPolicy(config, problem, config.episodes * problem.horizon)
         features, state = self.policy.feature_size, problem.observation_size
@@ -98,7 +101,8 @@ class Varibad(Agent[VaribadConfig]):
         given = config.latent + self.policy.state_size + problem.action_size
         self.decoders = nn.ModuleDict()
         if config.reward_weight:
-            self.decoders["reward"] = Mlp([given + state, *config.decoder, 1], activation="relu")
+            inputs = state + (config.latent if config.reward_from_state else given)
+            self.decoders["reward"] = Mlp([inputs, *config.decoder, 1], activation="relu")
         if config.state_weight:
             self.decoders["state"] = Mlp([given, *config.decoder, state], activation="relu")
         self.reward_scale = ReturnScale(problem, by_class=False)
@@ -200,7 +204,8 @@ class Varibad(Agent[VaribadConfig]):
         after = self.policy.normalise_observation(trials.next_observation)
         given, errors = torch.cat([latent, states, trials.action.clamp(-1, 1)], dim=-1), {}
         if "reward" in self.decoders:
-            reward = self.decoders["reward"](torch.cat([given, after], dim=-1))
+            known = latent if self.config.reward_from_state else given
+            reward = self.decoders["reward"](torch.cat([known, after], dim=-1))
             errors["reward"] = reward - self.reward_scale(trials.reward.unsqueeze(-1))
         if "state" in self.decoders:
             change = self.change_scale(self._change(trials))
@@ -217,13 +222,13 @@ class Varibad(Agent[VaribadConfig]):
         return torch.stack([weights[name] * error for name, error in errors.items()]).sum(0)
 
     @torch.no_grad()
-    def expected_rewards(self, state: State, observation: Tensor, action: Tensor) -> Tensor | None:
-        if "reward" not in self.decoders or self.problem.images:
+    def expected_rewards(self, state: State, observation: Tensor) -> Tensor | None:
+        """A decoder that sees actions learns that the agent stays only where it is paid."""
+        if "reward" not in self.decoders or not self.config.reward_from_state:
             return None
         belief = self.policy.belief_in(state)
         noise = torch.randn(32, 1, self.config.latent, generator=torch.Generator().manual_seed(0))
-        seen = self.policy.normalise_observation(observation)
-        place = torch.cat([seen, action, seen], dim=-1).expand(len(noise), -1, -1)
+        place = self.policy.normalise_observation(observation).expand(len(noise), -1, -1)
         latent = belief.sample(noise).expand(-1, len(observation), -1)
         reward: Tensor = self.decoders["reward"](torch.cat([latent, place], dim=-1)).mean((0, 2))
         return reward * self.reward_scale.scale + self.reward_scale.shift

@@ -60,9 +60,8 @@ class Room(BatchEnv):
     def places(self) -> Places | None:
         everywhere = type(self)(np.array(cells(self.size)), self.size, self.start)
         everywhere.position = everywhere.goal
-        stay = np.eye(len(MOVES))[[0] * self.size**2]
         corners = cell_corners(cells(self.size))
-        return Places(everywhere.observe(), stay, corners, (self.elsewhere, 1.0))
+        return Places(everywhere.observe(), corners, (self.elsewhere, 1.0))
 
 
 class RoomWithCoordinates(Room):

@@ -16,11 +16,10 @@ BELIEF = (191, 57, 137)
 
 
 def goal_chances(agent: Agent[Any], state: State, places: Places) -> Array | None:
-    """[place], from the reward that the agent expects in each. None if it holds no belief."""
-    everywhere = np.ones(len(places.action), bool)
+    """[place]: the agent's chance that a step there pays. None if it holds no such belief."""
+    everywhere = np.ones(len(places.corners), bool)
     observation = spaces.encode(agent.problem.observation_space, places.observation, everywhere)
-    asked = (torch.tensor(array, dtype=torch.float32) for array in (observation, places.action))
-    if (expected := agent.expected_rewards(state, *asked)) is None:
+    if (expected := agent.expected_rewards(state, torch.tensor(observation).float())) is None:
         return None
     without, with_goal = places.rewards
     chances: Array = ((expected.numpy() - without) / (with_goal - without)).clip(0, 1)

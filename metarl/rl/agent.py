@@ -40,8 +40,8 @@ class Agent(Learner[ConfigT]):
     def holds_after(self, stage: int) -> bool:
         return self.holds_state and stage + 1 >= self.stages
 
-    def expected_rewards(self, state: State, observation: Tensor, action: Tensor) -> Tensor | None:
-        """If it holds a belief: what one task's `state` expects of steps that stay in place."""
+    def expected_rewards(self, state: State, observation: Tensor) -> Tensor | None:
+        """If it holds a belief: what one task's `state` expects on coming to each observation."""
         return None
 
     def measure_scales(self, sampler: Sampler) -> None:

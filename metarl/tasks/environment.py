@@ -24,7 +24,6 @@ class Places(NamedTuple):
     """Where a goal may be, so that a film can show an agent's belief about that."""
 
     observation: Any  # [place, ...], on standing there
-    action: Array  # [place, action], as a policy would write staying there
     corners: Array  # [place, 4]: its left, top, right and bottom in the picture of `render`
     rewards: tuple[float, float]  # of a step in a place without the goal, and with it
 

@@ -34,4 +34,5 @@ peers:
 .venv/installed: pyproject.toml setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install -q -c constraints.txt --no-deps dm-control  # its labmaze has no build for 3.14
 	touch $@

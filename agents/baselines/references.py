@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,11 +22,10 @@ from metarl.sampling.sampler import Sampler
 from ..maths.distributions import one_hot
 from .bandit_index import index_table
 
-ConfigT = TypeVar("ConfigT")
 MAX_INDEX_PULLS = 500  # the table's cost is cubic
 
 
-class Reference(Agent[ConfigT]):
+class Reference[ConfigT](Agent[ConfigT]):
     trainable = False
 
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-Tree = TypeVar("Tree")
 
-
-def map_tensors(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+def map_tensors[Tree](function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """The same nest of dataclasses, dicts and tuples, with `function` of the tensors in it."""
     first: Any = tree
     rest: Any = others
@@ -26,7 +24,7 @@ def map_tensors(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree
     return mapped
 
 
-def concatenate(parts: Sequence[Tree]) -> Tree:
+def concatenate[Tree](parts: Sequence[Tree]) -> Tree:
     """Along the first axis."""
 
     def join(*tensors: Tensor) -> Tensor:
@@ -37,7 +35,7 @@ def concatenate(parts: Sequence[Tree]) -> Tree:
     return parts[0] if len(parts) == 1 else map_tensors(join, *parts)
 
 
-def to_device(tree: Tree, device: torch.device) -> Tree:
+def to_device[Tree](tree: Tree, device: torch.device) -> Tree:
     """All of its tensors in one transfer, but for bytes, which would grow fourfold in it."""
     if device.type == "cpu":
         return tree
@@ -73,7 +71,7 @@ class Batch:
         return self.map(lambda tensor: tensor[index])
 
 
-def pack(tree: Tree, mask: Tensor) -> tuple[Tree, Tensor]:
+def pack[Tree](tree: Tree, mask: Tensor) -> tuple[Tree, Tensor]:
     """From [task, episode, time, ...] to [task, step, ...], with zero padding moved to the end.
 
     Returns the new mask too.

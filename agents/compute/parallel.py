@@ -9,15 +9,11 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from metarl.core.hardware import CORE_LIMIT, even_cuts, usable_cores
-
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
 
 CPU_PIECE = 600_000  # activations
 GPU_PIECE = 400_000_000
@@ -42,7 +38,7 @@ def pieces(rows: int, row_size: int, device: torch.device, cpu_rows: int = 1) ->
     return even_cuts(rows, count)
 
 
-def each(
+def each[Piece, Result](
     function: Callable[[Piece], Result],
     pieces: Sequence[Piece],
     device: torch.device,
@@ -55,7 +51,7 @@ def each(
     return threads.map(torch.set_grad_enabled(torch.is_grad_enabled())(function), pieces)
 
 
-def accumulate_gradients(
+def accumulate_gradients[Piece, Result](
     loss_of: Callable[[Piece], tuple[Tensor, Result]],
     pieces: Sequence[Piece],
     parameters: Iterable[Tensor],

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -10,8 +9,6 @@ from torch import Tensor
 from . import parallel
 from .batches import Batch, concatenate
 
-BatchT = TypeVar("BatchT", bound=Batch)
-Result = TypeVar("Result")
 Product = Callable[[Tensor], Tensor]
 
 # Above this many activations, a matrix's pieces rebuild their graphs rather than keep them.
@@ -26,18 +23,20 @@ class Pieces:
     cpu_rows: int = 1  # a piece keeps about this many, even if it outgrows a core's cache
     threaded: bool = True
 
-    def split(self, batch: BatchT) -> list[BatchT]:
+    def split[BatchT: Batch](self, batch: BatchT) -> list[BatchT]:
         (rows, steps), device = batch.shape, batch.mask.device
         return [
             batch[cut] for cut in parallel.pieces(rows, steps * self.width, device, self.cpu_rows)
         ]
 
-    def map(self, function: Callable[[BatchT], Result], batch: BatchT) -> Result:
+    def map[BatchT: Batch, Result](
+        self, function: Callable[[BatchT], Result], batch: BatchT
+    ) -> Result:
         """`function(batch)`, for a function whose tensors have a row for each of the batch's."""
         pieces = self.split(batch)
         return concatenate(list(parallel.each(function, pieces, batch.mask.device, self.threaded)))
 
-    def backward_rows(
+    def backward_rows[BatchT: Batch, Result](
         self,
         loss: Callable[[BatchT], tuple[Tensor, Result]],
         batch: BatchT,
@@ -52,7 +51,7 @@ class Pieces:
 
         return concatenate(self._accumulate(share, batch, parameters))
 
-    def backward_steps(
+    def backward_steps[BatchT: Batch](
         self,
         terms_of: Callable[[BatchT], dict[str, Tensor]],
         batch: BatchT,
@@ -70,7 +69,9 @@ class Pieces:
         first, *rest = self._accumulate(share, batch, parameters)
         return {name: sum((part[name] for part in rest), first[name]) for name in first}
 
-    def mean_matrix(self, product_of: Callable[[BatchT], Product], batch: BatchT) -> Product:
+    def mean_matrix[BatchT: Batch](
+        self, product_of: Callable[[BatchT], Product], batch: BatchT
+    ) -> Product:
         """v ↦ M v for the mean of the rows' matrices. `product_of` gives it for their sum."""
         (rows, steps), pieces = batch.shape, self.split(batch)
         device = batch.mask.device
@@ -87,7 +88,7 @@ class Pieces:
 
         return product
 
-    def _accumulate(
+    def _accumulate[BatchT: Batch, Result](
         self,
         share: Callable[[BatchT], tuple[Tensor, Result]],
         batch: BatchT,

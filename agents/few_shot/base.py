@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,10 +30,7 @@ class SupervisedConfig(EncoderConfig):
     max_gradient_norm: Positive = option(10.0, "longer gradients are scaled down to this")
 
 
-ConfigT = TypeVar("ConfigT", bound=SupervisedConfig)
-
-
-class Supervised(FewShotLearner[ConfigT]):
+class Supervised[ConfigT: SupervisedConfig](FewShotLearner[ConfigT]):
     """Subclasses build their modules, and say what the loss and the outputs are."""
 
     weights_per_task = 0

@@ -5,7 +5,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,10 +32,7 @@ class FineTuningConfig(SupervisedConfig):
     transductive: bool = option(False, "batch normalisation over the query set, as in the paper")
 
 
-ConfigT = TypeVar("ConfigT", bound=FineTuningConfig)
-
-
-class FineTuner(Supervised[ConfigT]):
+class FineTuner[ConfigT: FineTuningConfig](Supervised[ConfigT]):
     steps_trained_through = 0
 
     def __init__(self, config: ConfigT, problem: Problem) -> None:

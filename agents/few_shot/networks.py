@@ -48,7 +48,7 @@ def encoder(config: EncoderConfig, shape: Shape, batch_norm: bool = False) -> nn
             nn.ReLU(),
         ]
     network = nn.Sequential(*layers[:-1], nn.Flatten())
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return network.to(memory_format=torch.channels_last)
 
 
 def with_head(network: nn.Module, shape: Shape, outputs: int) -> nn.Sequential:

@@ -11,7 +11,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from numpy.random import Generator
@@ -49,10 +49,7 @@ class MamlConfig(InnerLoopConfig):
     )
 
 
-ConfigT = TypeVar("ConfigT", bound=MamlConfig)
-
-
-class Maml(Agent[ConfigT]):
+class Maml[ConfigT: MamlConfig](Agent[ConfigT]):
     """Its state is each task's fast weights. Subclasses supply the outer step, `update`."""
 
     policy: MlpPolicy

@@ -1,7 +1,7 @@
 """What `rl2-sac` and `pearl` share: collect a few trials, store them, and replay many."""
 
 from abc import abstractmethod
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.random import Generator
 from torch import Tensor
@@ -16,10 +16,8 @@ from .replay import TimedTrials, TrialStore, timed
 from .soft_actor_critic import Horizons, SoftActorCritic
 from .trials import fit_input_scales, trials_of
 
-ConfigT = TypeVar("ConfigT")
 
-
-class OffPolicyAgent(Agent[ConfigT]):
+class OffPolicyAgent[ConfigT](Agent[ConfigT]):
     config: Any
     policy: Any  # with an `actor`; all its other weights make the actor's and critics' features
     sac: SoftActorCritic

@@ -145,7 +145,7 @@ class SoftActorCritic(nn.Module):
         config, device = self.config, features.device
         noise = torch.from_numpy(rng.standard_normal(trials.action.shape, "float32"))
         noise = to_device(noise, device)
-        order = real_steps[rng.permutation(len(real_steps))].to(device)
+        order = real_steps[torch.from_numpy(rng.permutation(len(real_steps)))].to(device)
         clock = torch.stack([self._remaining(horizons), horizons.steps_left / self.longest], -1)
         allowed = torch.ones_like(noise, dtype=torch.bool) if allowed is None else allowed
         rows = Rows(features.detach(), clock, trials.action, allowed, noise)

@@ -151,7 +151,7 @@ def _flattened(space: Space[Any], mask: Any) -> Array:
     flags = _numbers_in(mask)
     if isinstance(space, MultiBinary) and flags.size == np.prod(space.shape):
         # Gymnasium's form: 0 and 1 force that value, and 2 leaves the bit free.
-        return np.array([(1, 0), (0, 1), (1, 1)])[flags.astype(np.uint64)].ravel()
+        return np.ravel(np.array([(1, 0), (0, 1), (1, 1)])[flags.astype(np.uint64)])
     return flags
 
 

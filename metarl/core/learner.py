@@ -3,7 +3,7 @@
 from abc import ABC
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,6 @@ from .problem import Problem
 from .replay import ReplayStore
 
 Metrics = Mapping[str, Tensor | float]
-ConfigT = TypeVar("ConfigT")
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class NoOptions:
     pass
 
 
-class Learner(nn.Module, ABC, Generic[ConfigT]):
+class Learner[ConfigT](nn.Module, ABC):
     """Checkpoints hold its parameters, its buffers, and any optimiser that a module holds."""
 
     Config: ClassVar[type[Any]] = NoOptions  # a dataclass, whose fields are `--agent.OPTION`s

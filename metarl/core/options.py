@@ -4,14 +4,12 @@ import dataclasses
 import os
 import typing
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
 from .errors import UsageError, unknown
-
-T = TypeVar("T")
 
 Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]
@@ -35,7 +33,7 @@ class Range:
     relative: bool = False  # the ends are multiples of the value that the option would have
 
 
-def option(default: T, description: str, search: Range | Sequence[Any] | None = None) -> T:
+def option[T](default: T, description: str, search: Range | Sequence[Any] | None = None) -> T:
     """A dataclass field with the text that `--help` shows, and what `metarl tune` searches."""
     return dataclasses.field(default=default, metadata={"help": description, "search": search})
 
@@ -48,7 +46,7 @@ def option_values(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name) for field in option_fields(instance)}
 
 
-def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+def build[T](cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """An instance of the dataclass, or an error that names the faulty option."""
     types = typing.get_type_hints(cls, include_extras=True)
     fields = {field.name: field for field in option_fields(cls)}

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from numpy.random import Generator
@@ -16,7 +16,6 @@ from metarl.core.options import Count, option
 from metarl.tasks import BatchEnv, Split, Task, TaskDistribution
 
 PARADIGM = "few-shot supervised learning"
-ConfigT = TypeVar("ConfigT")
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class FewShotTasks(TaskDistribution):
         raise UsageError(f"{self.found_as or 'this'} is {PARADIGM}, and has no episodes to play")
 
 
-class FewShotLearner(Learner[ConfigT]):
+class FewShotLearner[ConfigT](Learner[ConfigT]):
     """Its stages are 0, 1, 2... gradient steps on the support set."""
 
     paradigm = PARADIGM

@@ -49,6 +49,10 @@ class Run:
         return cls(run.path, config, identity_of(run), history, steps, own, elsewhere, split, label)
 
     @property
+    def seed(self) -> int:
+        return int(self.config.get("seed", 0))
+
+    @property
     def settings(self) -> dict[str, Any]:
         return settings_of(self.config)
 
@@ -187,7 +191,7 @@ def _group_seeds(runs: list[Run], section: Section) -> None:
         for run in sorted(
             group.runs, key=lambda r: (-r.steps, -(r.evaluation or {}).get("tasks", 0))
         ):
-            if (kept := by_seed.setdefault(run.config.get("seed", 0), run)) is not run:
+            if (kept := by_seed.setdefault(run.seed, run)) is not run:
                 section.notes.append(f"{run.path} is left out: it has the seed of {kept.path}.")
         group.runs = [by_seed[seed] for seed in sorted(by_seed)]
         section.notes += [

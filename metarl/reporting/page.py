@@ -104,7 +104,7 @@ def _row(title: str, group: Group) -> dict[str, Any]:
         "diverged_episodes": sum(result.get("diverged_episodes", 0) for result in results),
         "measure": main,
         "split": results[0]["split"],
-        "seeds": {result["run_seed"]: result[main] for result in results},
+        "seeds": {run.seed: run.evaluation[main] for run in group.runs if run.evaluation},
         "random": None if None in chance else float(np.mean(chance)),
         "mean": group.estimate(statistics.mean, main),
         "iqm": group.estimate(statistics.interquartile_mean, main),

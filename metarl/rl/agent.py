@@ -6,22 +6,19 @@ state: fast weights for MAML, memory for RL², nothing for a multi-task policy.
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from metarl.core.episodes import Episodes, State
-from metarl.core.learner import ConfigT, Learner, Metrics
+from metarl.core.learner import Learner, Metrics
 from metarl.core.policy import Policy
 from metarl.core.problem import TaskBatch
 from metarl.sampling.sampler import Sampler
 from metarl.tasks import TaskDistribution
 
-Experience = TypeVar("Experience")
 
-
-class Agent(Learner[ConfigT]):
+class Agent[ConfigT](Learner[ConfigT]):
     """A policy, a way to adapt it and a way to train it."""
 
     paradigm = TaskDistribution.paradigm
@@ -52,7 +49,7 @@ class Agent(Learner[ConfigT]):
         """Collect a batch and learn from it. `progress` runs from 0 to 1 over the budget."""
 
 
-def in_stages(
+def in_stages[Experience](
     state: State,
     play: Callable[[State, int], Experience],
     adapt: Callable[[State, Experience, int], State],

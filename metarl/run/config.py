@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -28,7 +28,6 @@ from . import presets, registry, sizes
 from .files import as_json
 
 Layer = Mapping[str, Any]  # shaped as config.toml is: run options, and [agent] and [tasks] tables
-LearnerT = TypeVar("LearnerT", bound=Learner[Any])
 
 AN_OBJECT = "(an object)"  # stands for the name of a distribution that has none
 # The parts of a problem that do not decide how a policy's inputs and outputs are laid out.
@@ -197,7 +196,9 @@ def resolve(
     return Setup(run, agent_name, agent, tasks)
 
 
-def build_agent(cls: type[LearnerT], options: Layer, problem: Problem, seed: int) -> LearnerT:
+def build_agent[LearnerT: Learner[Any]](
+    cls: type[LearnerT], options: Layer, problem: Problem, seed: int
+) -> LearnerT:
     config = build(cls.Config, options, "agent.")
     with isolated(seed, "weights"), sizes.limited_weights():
         agent = cls(config, problem)

@@ -133,7 +133,7 @@ def play(
     state = _only_where(~diverged, state, initial_state)
     length[diverged] = 0
     success[diverged] *= 0
-    longest = max(length.max(), 1)
+    longest = max(int(length.max()), 1)
     if length.min() < longest:
         padding = np.arange(longest)[:, None] >= length
         for array in (seen.vector[1:], action, reward):

@@ -159,5 +159,5 @@ def problem_of(tasks: TaskDistribution) -> Problem:
 
 def balanced(pool: Sequence[Any], count: int, rng: Generator) -> list[Any]:
     """`count` items from a small pool, each as often as any other, give or take one."""
-    order = rng.permutation(len(pool))
+    order = rng.permutation(len(pool)).tolist()
     return [pool[order[index % len(pool)]] for index in range(count)]

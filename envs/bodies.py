@@ -19,6 +19,7 @@ Reading = dict[str, Array]  # `MjData` arrays by name, each [row, ...]
 
 
 @functools.cache
+@quietly()  # the cheetah's file has a deprecated attribute
 def load_model(file: str) -> Any:
     """Shared, so copy it before any change."""
     return mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / file))

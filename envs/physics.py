@@ -16,7 +16,7 @@ Part = mujoco.mjtState
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """MuJoCo would print each divergence and write it to a file. `Step.diverged` reports it."""
+    """MuJoCo would print each warning and write it to a file. `Step.diverged` reports a blow-up."""
     handler = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(handler or (lambda message: None))
     try:

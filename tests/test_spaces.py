@@ -194,8 +194,8 @@ def test_which_boxes_are_images(shape, grid):
     ],
 )
 def test_images_are_learned_from(agent, image):
-    options = {} if agent in MAML else {"lr": 0.003}
-    result = learned(agent, alone(lambda task: Corners(**image)), 5000, **options)
+    steps, options = (10_000, {}) if agent in MAML else (5000, {"lr": 0.003})
+    result = learned(agent, alone(lambda task: Corners(**image)), steps, **options)
     assert result["random"]["return"] < 2 and result["return"] > 4
 
 

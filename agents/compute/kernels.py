@@ -19,7 +19,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, through oneDNN where that is up to twice as fast."""
     large = is_large(*left.shape[-2:], right.shape[-1]) and left.dim() == right.dim()
     if large and left.is_cpu and left.dtype == torch.float32 and _HAS_ONEDNN:
-        return _Matmul.apply(left, right)
+        return _Matmul.apply(left, right)  # type: ignore[no-any-return]
     # MKL wants a short side first, and that order also folds a shared `left` into one product.
     if left.dim() < right.dim() or min(left.shape[-2:]) >= WIDE > right.shape[-1]:
         return (right.mT @ left.mT).mT
@@ -31,7 +31,7 @@ def tanh_(x: Tensor) -> Tensor:
     if not x.is_cpu or x.numel() < 2048:
         return x.tanh_()
     if x.requires_grad:
-        return _Tanh.apply(x)
+        return _Tanh.apply(x)  # type: ignore[no-any-return]
     return x.add_(x).sigmoid_().mul_(2).sub_(1)
 
 

@@ -1,6 +1,6 @@
 """How training scales with cores, what a GPU does for the learner, and memory and start-up.
 
-python benchmarks/scaling.py workers | gpu | footprint | sizes | images | everything
+python benchmarks/scaling.py workers | waiting | gpu | footprint | sizes | images | everything
 """
 
 import argparse
@@ -45,6 +45,17 @@ def workers():
         allowed = (f"{1 / (share + (1 - share) / cores):.1f}×" for cores in (16, 64))
         rows.append([f"{agent} {tasks}", f"{share:.0%}", *allowed])
     print(table(["Preset", "Learner's share on one core", "Amdahl, 16 cores", "64 cores"], rows))
+
+
+def waiting():
+    """Training on a simulator that waits, where more workers than cores still help."""
+    counts = (1, 4, 16)
+    speeds = [
+        measure(ours("training", "rl2", "waiting:tasks", jobs=n, workers=n), cwd=HERE)["speed"]
+        for n in counts
+    ]
+    cells = [f"{speed:,.0f} ({speed / speeds[0]:.1f}×)" for speed in speeds]
+    print(table(["Workers", *counts], [["Training, steps/s", *cells]]))
 
 
 def gpu():
@@ -158,7 +169,8 @@ def everything():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (workers, gpu, footprint, sizes, images, everything)}
+    jobs = (workers, waiting, gpu, footprint, sizes, images, everything)
+    parts = {part.__name__: part for part in jobs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:

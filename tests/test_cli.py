@@ -205,6 +205,8 @@ def test_a_new_run_takes_all_cores_and_repeats_on_fewer(monkeypatch, caplog):
         assert RunDir(train_tiny("rl2", "bandit", "cheap")).config()["jobs"] == 1
         train_tiny("rl2", "cheetah-dir", "told", jobs=1, workers=None, **short)
         assert "--jobs 6" in caplog.text
+        train_tiny("rl2", "cheetah-dir", "spare", jobs=1, workers=9, **short)
+        assert "1 of 9 workers" in caplog.text
     again = metarl.train(config=run / "config.toml")
     assert same(tensors(run), tensors(again))
     assert not same(tensors(run), tensors(train_tiny("rl2", "cheetah-dir", "two", jobs=2, **short)))

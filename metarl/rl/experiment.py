@@ -175,9 +175,9 @@ def _pool(options: RunOptions, ray: str | None) -> Pool:
 def _mention_idle_cores(setup: Setup) -> None:
     options = setup.run
     usual = sizes.jobs_for_this_machine(setup.agent)
-    wanted = min(usual if options.workers is None else options.workers, usable_cores())
+    wanted = min(usual, usable_cores()) if options.workers is None else options.workers
     if options.jobs < wanted and (options.workers or not setup.tasks.cheap):
         log.warning(
-            f"Rollouts use {options.jobs} of {wanted} cores. A new run with --jobs {wanted} "
-            "would use them all."
+            f"Rollouts use {options.jobs} of {wanted} {'workers' if options.workers else 'cores'}. "
+            f"A new run with --jobs {wanted} would use them all."
         )

@@ -28,7 +28,7 @@ FAMILIES = {family.__name__.lower(): family.tasks() for family in TUNING}
 FAMILIES |= {
     name: name for name in ("navigation", "two-step", "bandit-dependent", "bandit-informative")
 }
-TRIALS = (2, 3, 4, 6, 8)
+TRIALS = (2, 3, 4, 6, 8, 12)
 
 
 def problem_and_space(tasks):

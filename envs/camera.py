@@ -1,6 +1,7 @@
 """Offscreen pictures of a MuJoCo state, with or without a display."""
 
 import atexit
+import contextlib
 import functools
 import importlib
 import os
@@ -23,6 +24,9 @@ SIZE = 320
 def _gl_context() -> Any:
     """In software where that is installed, since a `DISPLAY` that is set need not be usable."""
     if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
+        # PyTorch loads Triton late, and Triton's LLVM crashes if it finds OSMesa's already loaded.
+        with contextlib.suppress(ImportError):
+            importlib.import_module("triton")
         try:
             return importlib.import_module("mujoco.osmesa").GLContext(SIZE, SIZE)
         except Exception:  # the library is missing, which PyOpenGL reports in many ways

@@ -1,6 +1,8 @@
 import csv
 import ctypes.util
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import imageio.v3 as iio
@@ -84,6 +86,17 @@ def test_mujoco_video_without_a_usable_display(tasks, display, monkeypatch):
     assert (child.returncode, errors) == (0, "")
     frames = iio.imread("v.gif")[:, 48:].astype(int)
     assert frames[0].std() > 20 and np.abs(frames[0] - frames[-1]).max() > 50
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
+def test_pytorch_s_optimisers_still_load_after_a_film():
+    """Both bring an LLVM, and the second to load could crash the process."""
+    run = train_tiny("random", "cheetah-dir", task_options={"horizon": 2})
+    script = f"""
+import metarl, torch
+metarl.video({str(run)!r}, out="v.gif")
+torch.optim.Adam([torch.zeros(1)])"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_a_missing_renderer_names_its_package(monkeypatch):

@@ -106,8 +106,8 @@ def briskly(agent, tasks, count, steps):
 GRIDWORLD = explores("gridworld", 2100, "36.8", measure="trial_return", note="total of 4 episodes")
 VARIBAD_GRIDWORLD = replace(GRIDWORLD, agent="varibad", published="35.5")
 ON_CHEETAH_VEL = [
-    Row("varibad", "cheetah-vel", 400, "−27", checkpoint=None),
-    Row("pearl", "cheetah-vel", 400, checkpoint=None),
+    Row("varibad", "cheetah-vel", 400, "−27", THREE, checkpoint=None),
+    Row("pearl", "cheetah-vel", 400, seeds=THREE, checkpoint=None),
     Row("rl2-sac", "cheetah-vel", 400, "−16.5 within 5M steps", checkpoint=None),
 ]
 CHOICES = {  # one agent of each kind, on each of three families

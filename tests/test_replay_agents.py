@@ -142,6 +142,28 @@ def test_q_on_a_tiny_mdp_is_that_of_value_iteration(gamma, waiting):
     assert_close(torch.tensor(found), torch.tensor([[1, 1, 1], waiting]).T, atol=0.15, rtol=0)
 
 
+@dataclass
+class Push(Patience):
+    """One step, which pays its action."""
+
+    horizon, action_space = 1, Box(-1, 1, (1,), np.float32)
+
+    def make_env(self, tasks, rng):
+        return Scripted(tasks, rng, lambda time, tasks, action: {"reward": action[:, 0]})
+
+
+@pytest.mark.parametrize("penalty", [0.0, 6.0])
+def test_the_action_penalty_moves_the_best_action_to_its_closed_form(penalty):
+    options = {"episodes": 1, "cell": "none", "action_penalty": penalty, "exploration": 0.1}
+    options |= {"tasks_per_batch": 64, "hidden": [16], "critic_hidden": [32], "reuse": 32}
+    options |= {"lr": 0.01, "minibatch_steps": 64}
+    run = train_tiny("rl2-sac", Push(), steps=4000, agent_options=options, validations=0)
+    spread = float(metarl.load(run).agent.sac.return_scale.scale)
+    best = 1 / (2 * penalty * spread) if penalty else 1  # of a / spread − λa²
+    found = metarl.evaluate(run, tasks=Push(), count=200)["return"]
+    assert found == pytest.approx(best, abs=0.1) and (best < 0.6 or not penalty)
+
+
 def recorded(name, tasks, **options):
     """An agent, the states that it acted from, and the same trials as it would replay them."""
     agent, sampler = make(name, tasks, **options)

@@ -2,7 +2,7 @@
 
     y   = Σ_{k<n} γᵏ (r + γ α H′) + γⁿ Q̄(h′, ã′)      ã ~ π(· | h),  H = −log π(ã) − H*
     L_Q = (Q(h, a) − y)²
-    L_π = α log π(ã) − Q(h, ã)
+    L_π = α log π(ã) − Q(h, ã) + λ ‖ã‖²
 
 Features and targets are computed once for a batch of trials. The actor and critics then take many
 steps on its shuffled rows, and whatever made the features takes one, on the sum of their gradients.
@@ -59,6 +59,9 @@ class SacConfig:
         0.7,
         "the policy's entropy, as a share of the actions; it falls to a tenth of this",
         Range(0.2, 0.9),
+    )
+    action_penalty: NonNegative = option(
+        0.0, "λ, which keeps continuous actions small, in spreads of the reward per step"
     )
     lr: Positive = option(
         3e-3,
@@ -176,14 +179,14 @@ class SoftActorCritic(nn.Module):
 
     def soft_terms(
         self, actor: SquashedActor, critic: Critics, rows: Rows
-    ) -> tuple[Tensor, Tensor]:
-        """Q(h, ã) and log π(ã)."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """ã, Q(h, ã) and log π(ã)."""
         policy = actor(rows.features, rows.allowed if self.problem.masked else None)
         action, log_prob = policy.relaxed_sample(rows.noise)
         values = self.q(critic, rows, action)
         if not self.config.pessimism:
-            return values.mean(0), log_prob
-        return values.mean(0).lerp(values.amin(0), self.config.pessimism), log_prob
+            return action, values.mean(0), log_prob
+        return action, values.mean(0).lerp(values.amin(0), self.config.pessimism), log_prob
 
     @torch.no_grad()
     def targets(
@@ -197,7 +200,7 @@ class SoftActorCritic(nn.Module):
         """y, [trial, time]. H is counted from its target, so it neither pays nor costs to live."""
         size = TARGET_ROWS if entropy.is_cpu else len(entropy)
         pieces = (rows[start : start + size] for start in range(0, len(entropy), size))
-        terms = (self.soft_terms(actor, self.target, piece) for piece in pieces)
+        terms = (self.soft_terms(actor, self.target, piece)[1:] for piece in pieces)
         value, log_prob = map(torch.cat, zip(*terms, strict=True))
         bonus = (self.log_temperature.exp() * (-log_prob - entropy)).view(trials.shape)
 
@@ -224,9 +227,12 @@ class SoftActorCritic(nn.Module):
         """The temperature then moves so as to bring the entropy to its target."""
         temperature = self.log_temperature.exp()
         self.critic.requires_grad_(False)
-        value, log_prob = self.soft_terms(actor, self.critic, rows)
+        action, value, log_prob = self.soft_terms(actor, self.critic, rows)
         self.critic.requires_grad_(True)
         loss = (temperature * log_prob - value).mean()
+        if self.config.action_penalty:
+            effort = (action * actor.continuous).square().sum(1).mean()
+            loss = loss + self.config.action_penalty * effort / self.span
         self.actor_optimiser.descend(loss * self.span, progress)
         log_prob = log_prob.detach().mean()
         shortfall = (entropy.mean() + log_prob).clamp(-1, 1)

@@ -8,12 +8,14 @@ scores the defaults. `seeds` times five seeds side by side and one after another
 """
 
 import argparse
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import defaults
-from measure import table, watch
+from measure import table
 from small_families import HELD_OUT
 
 import metarl
@@ -42,10 +44,18 @@ def tune(agent, names, minutes):
 
 
 def seeds():
-    train = [sys.executable, "-m", "metarl", "train", "rl2", "bandit"]
-    with tempfile.TemporaryDirectory() as folder:
-        together = watch([*train, "--seeds", "0-4"], cwd=folder)[1]
-        in_turn = sum(watch([*train, "--seed", seed], cwd=folder)[1] for seed in range(5))
+    def seconds(flag):
+        """Memory is not watched, since that would take CPU from runs that keep every core busy."""
+        train = [sys.executable, "-m", "metarl", "train", "rl2", "bandit", flag]
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            subprocess.run(train, cwd=folder, check=True, capture_output=True)
+            return time.perf_counter() - start
+
+    # In the middle, so that a drift in the machine's speed falls on both.
+    in_turn = sum(seconds(f"--seed={seed}") for seed in range(2))
+    together = seconds("--seeds=0-4")
+    in_turn += sum(seconds(f"--seed={seed}") for seed in range(2, 5))
     row = [f"{together:.0f} s", f"{in_turn:.0f} s", f"{together / in_turn:.2f}"]
     return table(["Side by side", "One after another", "Ratio"], [row])
 

@@ -46,16 +46,17 @@ def scatter(trials: list[Trial], search: Search, shares: dict[str, float]) -> by
         values = [trial.settings[name] for trial in trials]
         if dimension.span:
             axes.set_xscale("log" if dimension.span.log else "linear")
-            axes.set_xticks(dimension.extremes, [f"{end:.3g}" for end in dimension.extremes])
-            axes.set_xticks([], minor=True)
+            ticks, labels = dimension.extremes, [f"{end:g}" for end in dimension.extremes]
         else:
             places = dimension.places + [dimension.default] * (
                 dimension.default not in dimension.places
             )
             values = list(map(places.index, values))
-            axes.set_xticks(range(len(places)), [str(x).replace(" ", "") for x in places], size=7)
+            ticks, labels = list(range(len(places))), [str(x).replace(" ", "") for x in places]
         colours = ["C0" if trial.state == "finished" else "0.7" for trial in trials]
         axes.scatter(values, np.array([trial.score for trial in trials]), 16, colours)
+        axes.set_xticks(ticks, labels, size=7)  # after the dots, so that the axis widens to them
+        axes.set_xticks([], minor=True)
         axes.set_title(f"{name} ({shares[name]:.0%})" if shares else name, fontsize=10)
     figure.supylabel("validation score", fontsize=10)
     return saved(figure, "png")

@@ -175,6 +175,20 @@ def test_a_study_mends_a_bad_rate_and_the_next_one_starts_from_it():
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("tasks", "space", "searched"),
+    [
+        ("gridworld", {}, set()),
+        ("gridworld", {"gamma": [0.9, 0.99]}, {"gamma"}),
+        ("toys:Guess", {}, {"gamma", "gae_lambda"}),
+    ],
+)
+def test_with_sparse_rewards_discounts_are_searched_only_on_request(tasks, space, searched):
+    best = metarl.tune("rl2", tasks, trials=1, steps=1, space=space, agent_options=SLOW)
+    assert Study.read(best.parent).trials[0].settings.keys() & {"gamma", "gae_lambda"} == searched
+
+
+@pytest.mark.exhaustive
 def test_a_killed_study_resumes_and_keeps_its_trials():
     words = [
         "tune",

@@ -30,6 +30,8 @@ from .single_run import Plan, folder_words
 from .trials import Budget, Trials
 
 DEFAULT_MINUTES = 10
+# Short trials favour short sight. With sparse rewards, a full run then never learns to explore.
+DISCOUNTS = {"gamma", "gae_lambda"}
 
 
 @exit_is_failure()
@@ -71,6 +73,8 @@ def tune(
         with plan.opened(ray) as (setup, experiment):
             fingerprint = experiment.fingerprint()
         problem, fixed = setup.agent.problem, merge(plan.layers[-1:])["agent"]
+        if problem.sparse_rewards:
+            fixed = fixed | dict.fromkeys(DISCOUNTS - changes.keys())
         varied = Space.of(
             setup.agent.config,
             fixed,

@@ -179,6 +179,7 @@ def another_value(name, value, annotation):
     special = {"fisher_samples": 5, "minibatch_steps": 8, "chunk_steps": 2, "backtracks": 1}
     special |= {"clip": 1e-4, "max_gradient_norm": 1e-3, "cg_iterations": 2, "memory_steps": 9}
     special |= {"replay_steps": 30, "pass_steps": 20, "context_steps": 2, "actor_every": 1}
+    special |= {"value_weight": 100.0}  # Adam ignores a critic's scale until gradients are clipped
     if name in special:
         return special[name]
     if typing.get_origin(annotation) is typing.Literal:

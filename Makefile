@@ -29,7 +29,7 @@ docs: .venv/installed
 # What benchmarks/speed.py compares against, in an environment of its own.
 peers:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q -c constraints.txt torch metaworld envpool==1.4.0 sb3-contrib==2.9.2 higher==0.2.1
+	.venv-peers/bin/pip install -q -c constraints.txt torch metaworld envpool==1.2.5 sb3-contrib==2.9.2 higher==0.2.1
 
 .venv/installed: pyproject.toml setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

@@ -36,7 +36,7 @@ def per_task(weights: Weights, tasks: int) -> Weights:
 class MlpPolicy(Policy):
     """Its state is each task's weights, [task, inputs, outputs]. Tasks share the image encoder."""
 
-    takes_noise = True
+    takes_noise = fits_on_tape = True
 
     def __init__(
         self,

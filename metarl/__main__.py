@@ -1,3 +1,3 @@
-from .commands.cli import main
+from .commands.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

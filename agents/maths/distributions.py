@@ -15,6 +15,7 @@ from metarl.core import spaces
 from metarl.core.actions import ActionPart
 from metarl.core.errors import UsageError
 from metarl.core.problem import Problem
+from metarl.core.tape import on_tape
 
 # A generator, or None for the mode. An exported policy gets standard normal [..., action] noise.
 Noise = Generator | Tensor | None
@@ -64,7 +65,7 @@ class Gaussian(Distribution):
         if rng is None:
             return self.mean
         if not isinstance(rng, Tensor):
-            rng = torch.from_numpy(rng.standard_normal(self.mean.shape, np.float32))
+            rng = standard_normal(self.mean.shape, rng)
         return torch.addcmul(self.mean, rng, self.log_std.exp())
 
     def relaxed_sample(self, noise: Tensor) -> Tensor:
@@ -105,13 +106,7 @@ class Categorical(Distribution):
             uniform = (0.5 + 0.5 * torch.erf(rng / math.sqrt(2))).clamp(1e-7, 1 - 1e-7)
             chosen = (self.log_probs - (-uniform.log()).log()).argmax(-1, keepdim=True)
             return (chosen == torch.arange(self.log_probs.shape[-1])).float()
-        log_probs = self.log_probs.numpy()
-        if rng is None:
-            return one_hot(log_probs.argmax(-1), log_probs.shape[-1])
-        thresholds = np.exp(log_probs).cumsum(-1)
-        # Scaled by the total, so that rounding leaves no chance to an action that has none.
-        draw = rng.random((*log_probs.shape[:-1], 1), np.float32) * thresholds[..., -1:]
-        return one_hot((draw >= thresholds[..., :-1]).sum(-1), log_probs.shape[-1])
+        return _choice(self.log_probs, rng)
 
     def relaxed_sample(self, noise: Tensor) -> Tensor:
         return self.log_probs.exp()
@@ -180,6 +175,22 @@ class Product(Distribution):
 
 def _total(by_part: list[Tensor]) -> Tensor:
     return torch.cat(by_part, dim=-1).sum(-1)
+
+
+@on_tape
+def standard_normal(shape: Sequence[int], rng: Generator) -> Tensor:
+    return torch.from_numpy(rng.standard_normal(shape, np.float32))
+
+
+@on_tape
+def _choice(log_probs: Tensor, rng: Generator | None) -> Tensor:
+    *rows, options = log_probs.shape
+    if rng is None:
+        return one_hot(log_probs.numpy().argmax(-1), options)
+    thresholds = np.exp(log_probs.numpy()).cumsum(-1)
+    # Scaled by the total, so that rounding leaves no chance to an action that has none.
+    draw = rng.random((*rows, 1), np.float32) * thresholds[..., -1:]
+    return one_hot((draw >= thresholds[..., :-1]).sum(-1), options)
 
 
 def one_hot(index: spaces.Array, size: int) -> Tensor:

@@ -65,7 +65,7 @@ class MlpEncoder(Mlp):
 class RecurrentPolicy(Policy):
     """Its state is the last step's outcome, and the memory's tensors as "memory.NAME"."""
 
-    takes_noise = True
+    takes_noise = fits_on_tape = True
 
     def __init__(self, config: PolicyConfig, problem: Problem, trial_steps: int) -> None:
         super().__init__()

@@ -6,9 +6,9 @@ A trial is several episodes on one task. Memory and returns both run across its 
 at its end, so exploring in one episode is paid in the next.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from numpy.random import Generator
@@ -21,9 +21,10 @@ from metarl.core.learner import Metrics
 from metarl.core.options import Count, Fraction, NonNegative, Range, option
 from metarl.core.problem import Problem, TaskBatch
 from metarl.rl.agent import Agent
-from metarl.sampling.sampler import Sampler
+from metarl.sampling.sampler import Pending, Sampler
 
 from ..compute.batches import map_tensors, to_device
+from ..compute.lag import Lag
 from ..compute.pieces import Pieces
 from ..maths import ppo
 from ..maths.adam import AnnealedAdam, mean_metrics
@@ -32,7 +33,9 @@ from ..networks import Mlp, Normaliser
 from ..returns import discounts_spanning, standardise_by_class
 from .critic import TrialCritic
 from .policy import PolicyConfig, RecurrentPolicy
-from .trials import Chunks, Steps, Trials, chunk_length, cut, fit_input_scales, trials_of
+from .trials import Chunks, Steps, Trials, chunk_length, cut, fit_input_scales, log_probs, trials_of
+
+MAX_WEIGHT = 4.0  # of a step that a lagging policy took
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Rl2A2cConfig(ppo.ActorCriticConfig, PolicyConfig):
     gae_lambda: Fraction = option(0.9, "λ of the advantage estimate", (0.5, 0.8, 0.9, 0.95, 0.98))
     critic_sees_task: bool = option(False, "give the critic, never the actor, the task's features")
     task_prediction: NonNegative = option(0.0, "weight of an output that predicts those features")
+    overlap: bool = option(False, "learn from each batch while the workers play the next")
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class Rl2(Agent[Rl2Config]):
     reads_pixels = True
     network_options = tuple(field.name for field in fields(PolicyConfig))
     replaceable = ("critic", "predictor", "normalise_task")
+    defaults_with_workers: ClassVar = {"overlap": True}
 
     def __init__(self, config: Rl2Config, problem: Problem) -> None:
         super().__init__(config, problem)
@@ -78,6 +83,7 @@ class Rl2(Agent[Rl2Config]):
                 [self.policy.memory_size, *config.hidden[:1], problem.feature_size]
             )
         self.normalise_task = Normaliser(problem.feature_size * self.uses_task)
+        self.lag: Lag[RecurrentPolicy] | None = None
         self.pieces = Pieces(
             width=4 * config.memory
             + sum(config.encoder)
@@ -95,6 +101,7 @@ class Rl2(Agent[Rl2Config]):
         self.optimiser = AnnealedAdam(
             trained, config.lr, config.max_gradient_norm, config.weight_decay
         )
+        self.lag = Lag(self.policy) if config.overlap else None  # with a subclass's own parts
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:
@@ -129,7 +136,9 @@ class Rl2(Agent[Rl2Config]):
         return self.policy.initial_state(len(tasks))
 
     def measure_scales(self, sampler: Sampler) -> None:
-        fit_input_scales(self.policy, self.collect(sampler))
+        fit_input_scales(self.policy, self.finish(sampler, self.start(sampler, self.policy)))
+        if self.lag:
+            self.lag.catch_up(self.policy, sampler.horizon)
 
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:
         trials = self.collect(sampler)
@@ -142,9 +151,21 @@ class Rl2(Agent[Rl2Config]):
 
     def collect(self, sampler: Sampler) -> Trials:
         """One trial on each task, starting from blank memory."""
+        if not self.lag:
+            return self.finish(sampler, self.start(sampler, self.policy))
+        pending = self.lag.batch(sampler, self.start, self.policy)
+        trials = self.finish(sampler, pending)
+        log_prob = self.pieces.map(partial(log_probs, self.lag.policy), trials)
+        self.lag.catch_up(self.policy, sampler.horizon)
+        sampler.horizon = pending.horizon
+        return replace(trials, lagged_log_prob=log_prob)
+
+    def start(self, sampler: Sampler, policy: RecurrentPolicy) -> Pending:
         tasks = sampler.draw_tasks(self.config.tasks_per_batch)
-        state = self.initial_state(tasks)
-        episodes = sampler.collect_trial(tasks, self.policy, state, self.config.episodes)
+        return sampler.start_trial(tasks, policy, self.initial_state(tasks), self.config.episodes)
+
+    def finish(self, sampler: Sampler, pending: Pending) -> Trials:
+        episodes, tasks = sampler.finish(pending), pending.tasks
         classes = self.critic.return_scale.classes(tasks)
         task = tasks.features if self.uses_task else None
         return to_device(trials_of(episodes, self.config, classes, task), self.device)
@@ -182,11 +203,16 @@ class Rl2(Agent[Rl2Config]):
         gae = self.critic.return_scale.gae(
             value, trials.reward, discount, mask, trials.classes, config.gae_lambda, steps_left
         )
+        advantage = in_chunks(standardise_by_class(gae.advantage, mask, trials.classes))
+        if trials.lagged_log_prob is not None:
+            # PPO still clips around the latest policy, and π_old / π_lagged weighs each step
+            # (Hilton et al. 2022).
+            advantage *= (log_prob - in_chunks(trials.lagged_log_prob)).exp().clamp(max=MAX_WEIGHT)
         chunks = Chunks(
             **vars(steps),
             memory=memory,
             log_prob=log_prob,
-            advantage=in_chunks(standardise_by_class(gae.advantage, mask, trials.classes)),
+            advantage=advantage,
             value_target=in_chunks(gae.value_target),
         )
         return chunks.map(lambda tensor: tensor.flatten(0, 1)), gae.explained_variance
@@ -253,6 +279,7 @@ class Rl2A2c(Rl2):
     """Trained by advantage actor-critic, as in Wang et al.: one step on each batch."""
 
     Config = Rl2A2cConfig  # type: ignore[assignment]
+    defaults_with_workers: ClassVar = {}
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:

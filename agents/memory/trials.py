@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from metarl.core.episodes import Episodes, State
+from metarl.core.hardware import even_cuts
 
 from ..compute.batches import Batch, pack
 from .inputs import InputConfig, trial_inputs
@@ -24,6 +26,7 @@ class Trials(Batch):
     classes: Tensor  # [trial, class]
     task: Tensor | None  # [trial, feature], if the agent `uses_task`
     pixels: Tensor | None = None  # [trial, time, pixel]
+    lagged_log_prob: Tensor | None = None  # [trial, time], if an earlier policy took the actions
 
 
 def trials_of(
@@ -62,6 +65,21 @@ def fit_input_scales(policy: Any, trials: Trials) -> None:
     policy.normalise.update(trials.inputs, trials.mask)
     if policy.images:
         policy.images.fit(trials.pixels, trials.mask)
+
+
+@torch.no_grad()
+def log_probs(policy: Any, trials: Trials) -> Tensor:
+    """[trial, time], under this policy, found a chunk at a time."""
+    count, length = trials.shape
+    with trials.mask.device:
+        memory = policy.memory.initial_state(count)
+    inputs, found = policy.normalise(trials.inputs), []
+    for times in even_cuts(length, math.ceil(length / 100)):
+        pixels = None if trials.pixels is None else trials.pixels[:, times]
+        features, memory = policy(inputs[:, times], memory, pixels)
+        actions = policy.distribution(features, inputs[:, times])
+        found.append(actions.log_prob(trials.action[:, times]))
+    return torch.cat(found, dim=1)
 
 
 def chunk_length(trial_steps: int, at_most: int) -> int:

@@ -40,11 +40,16 @@ class SawyerBatch(BatchEnv):
     @quietly()
     def step(self, action: Array, active: Array) -> Step:
         observation = np.empty((self.count, OBSERVATION_SIZE))
-        outcome = np.empty((self.count, 3))
+        outcome = np.empty((self.count, 2))
+        diverged = np.zeros(self.count, bool)
+        # All the physics, then all the rewards. Row by row, they push each other out of cache.
         for rows, batch in self.classes:
-            observation[rows], outcome[rows] = batch.step(action[rows], active[rows])
-        reward, success, diverged = outcome.T
-        return Step(self._labelled(observation), reward, success=success > 0, diverged=diverged > 0)
+            diverged[rows] = batch.simulate(action[rows], active[rows])
+        sound = active & ~diverged
+        for rows, batch in self.classes:
+            observation[rows], outcome[rows] = batch.score(action[rows], sound[rows])
+        reward, success = outcome.T
+        return Step(self._labelled(observation), reward, success=success > 0, diverged=diverged)
 
     def render(self) -> Array:
         from ..camera import photograph
@@ -84,30 +89,41 @@ class OneClass:
         self.frame = observation[:, :FRAME].copy()
         return observation
 
-    def step(self, action: Array, active: Array) -> tuple[Array, Array]:
-        """Observations, and [row, (reward, success, diverged)]."""
+    def simulate(self, action: Array, active: Array) -> Array:
+        """Returns the rows that diverged."""
         simulator, first = self.simulator, self.envs[0]
         model, data = simulator.model, simulator.data
         moved = self.hand_target + _clip(action[:, :3], -1, 1) * first.action_scale
         self.hand_target[:] = _clip(moved, first.mocap_low, first.mocap_high)
         self.gripper[:, 0], self.gripper[:, 1] = action[:, 3], -action[:, 3]
 
-        raw = np.zeros((len(action), OBSERVATION_SIZE))
-        raw[:, FRAME : 2 * FRAME] = self.frame
-        observation, outcome = np.zeros_like(raw), np.zeros((len(action), 3))
-        hand, left, right = map(first.get_body_com, ("hand", "leftclaw", "rightclaw"))
+        diverged = np.zeros(len(action), bool)
         with simulator.lock:
             warnings = data.warning.number
             for row in active.nonzero()[0].tolist():
-                env, start, state = self.envs[row], self.starts[row], self.rows.each[row]
-                simulator.body_pos[:], simulator.site_pos[:] = start.body_pos, start.site_pos
+                state = self.rows.each[row]
+                simulator.body_pos[:] = self.starts[row].body_pos
                 mujoco.mj_setState(model, data, state, STATE)
-                mujoco.mj_step(model, data, env.frame_skip)
-                mujoco.mj_forward(model, data)  # it also sets the next step's warm start
+                mujoco.mj_step(model, data, first.frame_skip)
                 mujoco.mj_getState(model, data, state, STATE)
                 if np.count_nonzero(warnings):  # MuJoCo has quietly reset itself
-                    outcome[row, 2], warnings[:] = True, 0
-                    continue
+                    diverged[row], warnings[:] = True, 0
+        return diverged
+
+    def score(self, action: Array, active: Array) -> tuple[Array, Array]:
+        """Observations, and [row, (reward, success)]."""
+        simulator = self.simulator
+        model, data = simulator.model, simulator.data
+        raw = np.zeros((len(action), OBSERVATION_SIZE))
+        raw[:, FRAME : 2 * FRAME] = self.frame
+        observation, outcome = np.zeros(raw.shape), np.zeros((len(action), 2))
+        hand, left, right = map(self.envs[0].get_body_com, ("hand", "leftclaw", "rightclaw"))
+        with simulator.lock:
+            for row in active.nonzero()[0].tolist():
+                env, start = self.envs[row], self.starts[row]
+                simulator.body_pos[:], simulator.site_pos[:] = start.body_pos, start.site_pos
+                mujoco.mj_setState(model, data, self.rows.each[row], STATE)
+                mujoco.mj_kinematics(model, data)  # rewards read only positions
                 env.curr_path_length += 1
 
                 seen, gap = raw[row], right - left

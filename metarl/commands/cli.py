@@ -1,6 +1,7 @@
 """The `metarl` command. It imports little until a command runs, so help comes at once."""
 
 import argparse
+import gc
 import io
 import json
 import logging
@@ -173,7 +174,7 @@ def split_options(words: Sequence[str], section: str) -> tuple[list[str], dict[s
     return rest, options
 
 
-def run(words: list[str]) -> int:
+def run(words: list[str], forks: bool) -> int:
     parser, commands = build_parsers()
     if not words or words[0].startswith("-"):
         parser.parse_args(words)
@@ -200,6 +201,10 @@ def run(words: list[str]) -> int:
         return 0
     arguments = vars(commands[name].parse_intermixed_args(words)) | extra
 
+    if forks and name in ("train", "resume", "eval"):
+        from metarl.sampling.forker import Forker
+
+        Forker.prepare_spare()
     if "label" in arguments:
         arguments["labels"] = dict(arguments.pop("label"))
     if name == "list":
@@ -226,7 +231,7 @@ def run(words: list[str]) -> int:
     return 0
 
 
-def main(words: Sequence[str] | None = None) -> int:
+def main(words: Sequence[str], forks: bool = False) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(
             stream, io.TextIOWrapper
@@ -235,7 +240,7 @@ def main(words: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("metarl").setLevel(logging.INFO if sys.stderr.isatty() else logging.WARNING)
     try:
-        return run(list(sys.argv[1:] if words is None else words))
+        return run(list(words), forks)
     except (UsageError, RunError) as error:
         print(f"metarl: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
@@ -248,3 +253,10 @@ def main(words: Sequence[str] | None = None) -> int:
     except (OSError, MemoryError) as error:
         print(f"metarl: {located(error)}", file=sys.stderr)
         return 1
+
+
+def program() -> int:
+    """`main`, in a process that is metarl's alone."""
+    status = main(sys.argv[1:], forks=sys.platform == "linux")
+    gc.freeze()  # or Python would search all of its objects once more on the way out
+    return status

@@ -21,7 +21,7 @@ from metarl.core.limits import machine_memory
 from metarl.run import registry
 from metarl.run.run_dir import RunDir
 from metarl.sampling import transport
-from metarl.sampling.pools import Worker
+from metarl.sampling.connections import Worker
 from metarl.sampling.replica import Replica
 from metarl.sampling.serving import adopt
 from metarl.tasks import TaskDistribution

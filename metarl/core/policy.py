@@ -18,6 +18,7 @@ class Policy(nn.Module, ABC):
 
     takes_noise: ClassVar[bool] = False  # `act` takes normal noise in place of `rng`, for export
     extra_noise = 0  # the numbers that it then needs after those for the action
+    fits_on_tape: ClassVar[bool] = False  # each of its steps does the same operations on tensors
 
     @abstractmethod
     def act(self, observation: Tensor, state: State, rng: Generator | None) -> tuple[Tensor, State]:

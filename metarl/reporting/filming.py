@@ -15,6 +15,7 @@ from metarl.core.problem import TaskBatch
 from metarl.core.spaces import Array
 from metarl.core.text import printable
 from metarl.rl.agent import Agent
+from metarl.sampling.actors import Actor
 from metarl.sampling.rollout import play
 from metarl.tasks import BatchEnv, Step, TaskDistribution
 
@@ -112,7 +113,8 @@ def film(
     with closing(distribution.make_env(task.tasks, rng)) as env:
         recorder = Recorder(env, stride=-(-problem.horizon // MAX_FRAMES))
         places = env.places()
-        episode = play(recorder, problem, agent.policy, state, (1, 1), rng, places is not None)
+        actor = Actor(agent.policy, problem, (1, 1), rng)
+        episode = play(recorder, problem, actor, state, keeps_states=places is not None)
         moments = recorder.pictures | {recorder.time: env.render()}
     for time, picture in moments.items():
         then = {k: v[:, 0, min(time, recorder.time - 1)] for k, v in episode.states.items()}

@@ -71,6 +71,7 @@ class RlExperiment(Experiment):
         if self.options.first_horizon:
             whole = self.sampler.problem.horizon
             self.sampler.horizon = grown_horizon(self.options.first_horizon, whole, progress)
+        self.sampler.steps_left = (self.options.steps or math.inf) * (1 - progress)
         start = time.perf_counter()
         if progress == 0:
             self.learner.measure_scales(self.sampler)

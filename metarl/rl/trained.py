@@ -14,6 +14,7 @@ from metarl.core.isolation import isolated
 from metarl.core.options import Stages, convert
 from metarl.core.problem import TaskBatch
 from metarl.sampling.observations import Observations
+from metarl.sampling.actors import Actor
 from metarl.sampling.rollout import play
 from metarl.tasks.gym_batch import GymBatch
 
@@ -65,12 +66,11 @@ class TrainedAgent:
                 raise UsageError(f"the agent's {part} is {ours}, but the environment's is {theirs}")
         masks_in = self.problem.action_space if self.problem.masked else None
         batch, returns = GymBatch([{}], lambda task: env, self._rng, masks_in=masks_in), []
-        policy, count = self.agent.policy, self.agent.episodes_per_stage
+        actor = Actor(self.agent.policy, self.problem, (1, 1), self._rng)
+        count = self.agent.episodes_per_stage
 
         def play_stage(state: State, stage: int) -> Episodes:
-            played = [
-                play(batch, self.problem, policy, state, (1, 1), self._rng) for _ in range(count)
-            ]
+            played = [play(batch, self.problem, actor, state) for _ in range(count)]
             episodes = Episodes.join(played, dim=1)
             returns.append(float(episodes.returns.mean()))
             return episodes

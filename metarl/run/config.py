@@ -179,6 +179,8 @@ def resolve(
     elif use_presets:
         beneath = [tasks.run_defaults(), {"steps": agent_class.default_steps}]
         beneath += [{"agent": agent_class.defaults(problem)}]
+        if not tasks.cheap:
+            beneath.append({"agent": agent_class.defaults_with_workers})
         if is_built_in(tasks.found_as):
             beneath += presets.layers_for(agent_name, tasks.found_as, option_values(tasks))
     if origin:

@@ -20,18 +20,19 @@ class Observations:
         self._observed = self.vector[..., : problem.mask_columns.start]
         self._allowed = self.vector[..., problem.mask_columns]
 
-    def record(self, time: int, batch: Any, action_mask: Any, active: Array) -> Array:
-        """Rows that are not finite are blanked, and returned as a mask."""
+    def record(self, time: int, batch: Any, action_mask: Any, active: Array) -> Array | None:
+        """Any rows that are not finite are blanked, and returned as a mask."""
         space = self.problem.observation_space
         images: list[Array] | None = None if self.pixels is None else []
         self._observed[time] = spaces.encode(space, batch, active, images=images)
         if self.problem.masked:
             self._allowed[time] = self._checked(action_mask, active)
-        broken = _blank_where_broken(self.vector[time])
+        broken = blank_where_broken(self.vector[time])
         if self.pixels is not None and images:
             np.concatenate(images, axis=1, out=self.pixels[:, time], casting="unsafe")
-            if self.pixels.dtype != np.uint8:
-                broken |= _blank_where_broken(self.pixels[:, time])
+            is_bytes = self.pixels.dtype == np.uint8
+            if not is_bytes and (more := blank_where_broken(self.pixels[:, time])) is not None:
+                return more if broken is None else broken | more
         return broken
 
     def require_choices(self, time: int, active: Array) -> None:
@@ -49,10 +50,10 @@ class Observations:
         return allowed
 
 
-def _blank_where_broken(values: Array) -> Array:
+def blank_where_broken(values: Array) -> Array | None:
     finite = np.isfinite(values)
     if np.count_nonzero(finite) == finite.size:
-        return np.zeros(len(values), bool)
-    broken = np.asarray(~finite.all(axis=1))
+        return None
+    broken = np.asarray(~finite.reshape(len(values), -1).all(axis=1))
     values[broken] = 0
     return broken

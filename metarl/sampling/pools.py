@@ -1,16 +1,13 @@
 """Where jobs run: in this process, in local workers, or on a Ray cluster."""
 
-import contextlib
-import os
 import pickle
 import queue
-import signal
 import socket
-import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from metarl.core import pulse
@@ -21,12 +18,15 @@ from metarl.core.policy import Policy
 from metarl.tasks.identity import is_built_in
 
 from . import transport
-from .replica import Replica, import_path
+from .connections import Connection, Worker, worker_variables
+from .forker import Forker
+from .replica import Replica
 from .rollout import Job
-from .serving import Answer, World, serve, serve_pickled
+from .serving import World, serve, serve_pickled
 
 ATTEMPTS = 4  # a job that kills this many workers is itself the cause
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+
+Results = Callable[[], list[Episodes]]
 
 
 def _checked(result: Episodes | RunError) -> Episodes:
@@ -39,79 +39,36 @@ class Pool:
     """Runs jobs one after another, in this process."""
 
     def prepare(self, world: World) -> Any:
-        """The world in the form that `run` takes, made once for all jobs."""
+        """The world in the form that `start` takes, made once for all jobs."""
         return world
 
-    def run(self, world: Any, policy: Policy, jobs: Sequence[Job]) -> list[Episodes]:
-        def run_copy(job: Job) -> Episodes:
+    def start(self, world: Any, policy: Policy, jobs: Sequence[Job]) -> Results:
+        """Call what it returns to wait for the results. The policy may change in the meantime."""
+
+        def copied(job: Job) -> tuple[Policy, Job]:
             # Built-in environments never change their tasks, so thousands need not be copied.
             kept = job.tasks if is_built_in(world.distribution.found_as) else []
             own_policy, own = transport.copy((policy, replace(job, tasks=[]) if kept else job))
-            return _checked(serve(world, own_policy, replace(own, tasks=kept or own.tasks)))
+            return own_policy, replace(own, tasks=kept or own.tasks)
 
-        return list(map(run_copy, jobs))
+        copies = list(map(copied, jobs))
+        return lambda: [_checked(serve(world, *each)) for each in copies]
 
     def close(self) -> None:
         pass
-
-
-class Worker:
-    """A process on pipes of its own.
-
-    Executors that share one result pipe hang when a worker is killed halfway through a message.
-    """
-
-    def __init__(self, variables: Mapping[str, str] = ONE_THREAD) -> None:
-        self.replica = b""
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "metarl.sampling.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | dict(variables) | {"PYTHONPATH": os.pathsep.join(import_path())},
-            start_new_session=True,  # Ctrl-C is for the parent to handle
-        )
-
-    def call(
-        self,
-        function: Callable[..., Any],
-        replica: bytes,
-        *payload: bytes,
-        reply: Callable[[Any], Any] = print,
-    ) -> Any:
-        """`function(replica, *payload, ask_parent)` in the worker. `reply` answers what it asks."""
-        assert self.process.stdout
-        name = f"{function.__module__}:{function.__name__}"
-        self._send((name, b"" if replica is self.replica else replica, payload))
-        self.replica = replica
-        while not isinstance(message := pickle.load(self.process.stdout), Answer):
-            pulse.beat()
-            if message is not None:
-                self._send(reply(message.content))
-        return message.content
-
-    def _send(self, message: Any) -> None:
-        assert self.process.stdin
-        pickle.dump(message, self.process.stdin, protocol=5)
-        self.process.stdin.flush()
-
-    def kill(self) -> None:
-        """With any helpers that its environments started, which might hold its pipes open."""
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.kill()
-
-    def bury(self) -> int:
-        with contextlib.suppress(OSError), self.process:
-            self.kill()
-        return self.process.wait()
 
 
 class WorkerPool(Pool):
     def __init__(self, workers: int) -> None:
         require_memory(workers * WORKER_BYTES, f"{workers} workers", "workers", share=1)
         self.closed = False
-        self.workers = [Worker() for _ in range(workers)]
+        self.forker = None
+        self.workers: list[Connection]
+        if sys.platform == "linux":
+            self.forker = Forker.start(variables := worker_variables())
+            self.workers = [Connection(*pipes) for pipes in self.forker.fork(workers, variables)]
+        else:
+            self.workers = [Worker() for _ in range(workers)]
         self.idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         self.threads = ThreadPoolExecutor(workers)
         for index in range(workers):
@@ -120,9 +77,23 @@ class WorkerPool(Pool):
     def prepare(self, world: World) -> bytes:
         return pickle.dumps(Replica.of(world))
 
-    def run(self, world: bytes, policy: Policy, jobs: Sequence[Job]) -> list[Episodes]:
+    def start(self, world: bytes, policy: Policy, jobs: Sequence[Job]) -> Results:
         shared = world, transport.dumps(policy)
         futures = [self.threads.submit(self._run_one, *shared, transport.dumps(j)) for j in jobs]
+        return partial(self._results, futures)
+
+    def close(self) -> None:
+        self.closed = True
+        if self.forker:
+            self.forker.close()
+            self.forker = None
+        for worker in self.workers:
+            worker.kill()
+        self.threads.shutdown(cancel_futures=True)
+        for worker in self.workers:
+            worker.bury()
+
+    def _results(self, futures: list[Future[Episodes]]) -> list[Episodes]:
         while True:
             done, pending = wait(futures, timeout=1, return_when=FIRST_EXCEPTION)
             for future in done:
@@ -130,16 +101,8 @@ class WorkerPool(Pool):
             if not pending:
                 return [future.result() for future in futures]
             for worker in self.workers:
-                if worker.process.poll() is not None:
+                if isinstance(worker, Worker) and worker.process.poll() is not None:
                     worker.kill()
-
-    def close(self) -> None:
-        self.closed = True
-        for worker in self.workers:
-            worker.kill()
-        self.threads.shutdown(cancel_futures=True)
-        for worker in self.workers:
-            worker.bury()
 
     def _run_one(self, replica: bytes, policy: bytes, job: bytes) -> Episodes:
         index = self.idle.get()
@@ -188,9 +151,12 @@ class RayPool(Pool):
     def prepare(self, world: World) -> Any:
         return self.ray.put(pickle.dumps(Replica.of(world)))
 
-    def run(self, world: Any, policy: Policy, jobs: Sequence[Job]) -> list[Episodes]:
+    def start(self, world: Any, policy: Policy, jobs: Sequence[Job]) -> Results:
         pickled = transport.dumps(policy)
         results = [self.serve.remote(world, pickled, transport.dumps(job)) for job in jobs]
+        return partial(self._results, results)
+
+    def _results(self, results: list[Any]) -> list[Episodes]:
         try:
             pending = results
             while pending:  # in short waits, between which signals are handled

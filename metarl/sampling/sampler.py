@@ -1,5 +1,6 @@
 """Cuts a batch of episodes into jobs, and puts the results together."""
 
+import copy
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from metarl.core.policy import Policy
 from metarl.core.problem import Problem, TaskBatch
 from metarl.tasks import Split, TaskDistribution, problem_of
 
-from .pools import Pool
+from .pools import Pool, Results
 from .rollout import Job
 from .serving import World
 from .watchdog import Watchdog
@@ -32,6 +33,18 @@ class Tally:
     stages: list[tuple[TaskBatch, dict[str, Tensor]]] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Pending:
+    """Episodes that the workers may still be playing."""
+
+    tasks: TaskBatch
+    results: Results
+    jobs_per_task: int
+    in_turn: int
+    horizon: int
+    most_steps: int
+
+
 class Sampler:
     """Collects episodes. Results depend on `jobs`, which cuts the work, and never on the pool."""
 
@@ -39,6 +52,8 @@ class Sampler:
     horizon: int  # the problem's, unless this training step cuts its episodes short
     tally: Tally
     keeps_states = False  # whether episodes come with the state at each of their steps
+    ahead: Pending | None = None  # the next training step's batch, if that has been started
+    steps_left = 0.0  # of a run's budget; a batch is started ahead only if it will be needed
 
     def __init__(
         self,
@@ -57,9 +72,18 @@ class Sampler:
         self.seed(0)
 
     def seed(self, seed: int, *purpose: int | str) -> None:
+        self._seed, self._purpose = seed, purpose
         self.rng = seeding.stream(seed, *purpose)
         self.horizon = self.problem.horizon
         self.tally = Tally()
+
+    def for_lagged_batch(self, steps_ahead: int, horizon: int) -> "Sampler":
+        """A copy whose draws for a training step are the same, whichever step makes them."""
+        purpose = [part + steps_ahead if isinstance(part, int) else part for part in self._purpose]
+        other = copy.copy(self)
+        other.seed(self._seed, "lagged", *purpose)
+        other.horizon = horizon
+        return other
 
     def draw_tasks(self, count: int, split: Split = "train", seed: int | None = None) -> TaskBatch:
         distribution = self.distribution
@@ -77,19 +101,32 @@ class Sampler:
         deterministic: bool = False,
     ) -> Episodes:
         """One stage: `episodes` on each task, all starting from that task's state."""
-        return self._run(tasks, policy, state, episodes, 1, deterministic)
+        return self.finish(self._start(tasks, policy, state, episodes, 1, deterministic))
 
     def collect_trial(
         self, tasks: TaskBatch, policy: Policy, state: State, episodes: int
     ) -> Episodes:
         """`episodes` in turn on each task, each starting from the memory that the last left."""
-        return self._run(tasks, policy, state, 1, episodes, False)
+        return self.finish(self.start_trial(tasks, policy, state, episodes))
+
+    def start_trial(self, tasks: TaskBatch, policy: Policy, state: State, episodes: int) -> Pending:
+        return self._start(tasks, policy, state, 1, episodes, False)
+
+    def finish(self, pending: Pending) -> Episodes:
+        start, size = time.perf_counter(), pending.jobs_per_task
+        with self._waiting():
+            parts = pending.results()
+        by_task = [Episodes.join(parts[i : i + size], dim=1) for i in range(0, len(parts), size)]
+        episodes = Episodes.join(by_task, dim=0)
+        self._count(episodes, pending.tasks, pending.in_turn)
+        self.tally.seconds += time.perf_counter() - start
+        return episodes
 
     def run_jobs(self, policy: Policy, jobs: list[Job]) -> list[Episodes]:
         with self._waiting():
-            return self.pool.run(self._world, policy, jobs)
+            return self.pool.start(self._world, policy, jobs)()
 
-    def _run(
+    def _start(
         self,
         tasks: TaskBatch,
         policy: Policy,
@@ -97,7 +134,7 @@ class Sampler:
         side_by_side: int,
         in_turn: int,
         deterministic: bool,
-    ) -> Episodes:
+    ) -> Pending:
         start = time.perf_counter()
         state = {key: value.detach().cpu() for key, value in state.items()}
         task_cuts = even_cuts(len(tasks), self.jobs)
@@ -116,12 +153,10 @@ class Sampler:
             for task_cut in task_cuts
             for episode_cut in episode_cuts
         ]
-        parts = iter(self.run_jobs(policy, jobs))
-        by_task = [Episodes.join([next(parts) for _ in episode_cuts], dim=1) for _ in task_cuts]
-        episodes = Episodes.join(by_task, dim=0)
-        self._count(episodes, tasks, in_turn)
+        results = self.pool.start(self._world, policy, jobs)
         self.tally.seconds += time.perf_counter() - start
-        return episodes
+        steps = len(tasks) * side_by_side * in_turn * self.horizon
+        return Pending(tasks, results, len(episode_cuts), in_turn, self.horizon, steps)
 
     def _count(self, episodes: Episodes, tasks: TaskBatch, stages: int) -> None:
         if episodes.diverged.all():

@@ -14,6 +14,8 @@ from typing import Any, BinaryIO
 from metarl.core import pulse
 
 PR_SET_PDEATHSIG = 1  # from linux/prctl.h
+PYTHON = (sys.executable, "-P", "-u", "-m")
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
 def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[Any]) -> None:
@@ -24,9 +26,13 @@ def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[Any]) -> None:
         os._exit(0)  # the pipe closes when the parent ends, however it ends
 
 
-def main() -> None:
+def end_with_parent() -> None:
     if sys.platform == "linux":  # this ends even a simulator that never lets Python run
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def main() -> None:
+    end_with_parent()
     requests, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # An environment that reads or prints must not touch those pipes.
     nothing = os.open(os.devnull, os.O_RDWR)

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 HERE = Path(__file__).parent
+METARL = [sys.executable, "-m", "metarl"]
 
 
 def watch(words, until=None, **settings):
@@ -18,7 +19,7 @@ def watch(words, until=None, **settings):
 
     Memory is proportional set size, so that a library shared between them counts once.
     """
-    start, peak = time.perf_counter(), 0
+    start, peak, due = time.perf_counter(), 0, 0
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = psutil.Popen(list(map(str, words)), stdout=output, stderr=errors, **settings)
         while not (until and until()):
@@ -27,9 +28,12 @@ def watch(words, until=None, **settings):
                     errors.seek(0)
                     sys.exit(f"{words} failed:\n{errors.read()}")
                 break
-            with contextlib.suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            if (now := time.perf_counter()) > due:
+                with contextlib.suppress(psutil.Error):
+                    family = [process, *process.children(recursive=True)]
+                    peak = max(peak, sum(member.memory_full_info().pss for member in family))
+                # Reading it takes CPU from the command, so that is kept to a hundredth of a core.
+                due = now + 100 * (time.perf_counter() - now)
         else:
             process.kill()
             process.wait()

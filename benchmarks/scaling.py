@@ -4,13 +4,12 @@ python benchmarks/scaling.py workers | waiting | gpu | footprint | sizes | image
 """
 
 import argparse
-import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-from measure import HERE, measure, ours, table, watch
+from measure import HERE, METARL, measure, ours, table, watch
 from speed import BANDIT, LARGE_RL2, maml
 
 import metarl
@@ -21,8 +20,6 @@ from metarl.run import registry
 from metarl.run.config import resolve
 from metarl.run.history import read_history
 from metarl.sampling.pools import WorkerPool
-
-METARL = [sys.executable, "-m", "metarl"]
 
 
 def workers():

@@ -12,7 +12,7 @@ from importlib.resources import files
 
 import numpy as np
 
-SECONDS = 2
+SECONDS = float(os.environ.get("SECONDS_TIMED", 2))
 CORES = len(os.sched_getaffinity(0))
 rng = np.random.default_rng(0)
 
@@ -103,7 +103,17 @@ def physics(file, substeps, episode):
     return CORES * rate(play, int(episode))
 
 
-def recurrent_ppo(threads):
+def learn(model, steps):
+    """Its speed over a few batches or, with `steps`, over a whole run."""
+    batch = model.n_envs * model.n_steps
+    if not steps:
+        return rate(lambda: model.learn(batch), batch)
+    start = time.perf_counter()
+    model.learn(int(steps))
+    return model.num_timesteps / (time.perf_counter() - start)
+
+
+def recurrent_ppo(threads, steps=None):
     """sb3-contrib on the same work as ours, with the bandit as one array environment."""
     import torch
     from gymnasium.spaces import Box, Discrete
@@ -144,7 +154,38 @@ def recurrent_ppo(threads):
     model = RecurrentPPO(
         "MlpLstmPolicy", envs, n_steps=pulls, batch_size=12_800, n_epochs=1, policy_kwargs=network
     )
-    return rate(lambda: model.learn(trials * pulls), trials * pulls)
+    return learn(model, steps)
+
+
+def recurrent_ppo_pendulums(threads, steps=None):
+    """sb3-contrib at `rl2`'s default settings, with two episodes on one gravity as a trial."""
+    import gymnasium
+    import torch
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    class Trial(gymnasium.Wrapper):
+        observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (6,))
+
+        def reset(self, **settings):
+            self.unwrapped.g, self.episodes = rng.uniform(4, 14), 0
+            return np.array([*self.env.reset(**settings)[0], 0, 0, 0], np.float32), {}
+
+        def step(self, action):
+            observation, reward, _, ended, _ = self.env.step(action)
+            if ended:
+                observation, self.episodes = self.env.reset()[0], self.episodes + 1
+            seen = np.array([*observation, action[0], reward, ended], np.float32)
+            return seen, reward, self.episodes == 2, False, {}
+
+    torch.set_num_threads(int(threads))
+    envs = DummyVecEnv([lambda: Trial(gymnasium.make("Pendulum-v1"))] * 32)
+    network = {"lstm_hidden_size": 64, "net_arch": [64, 64]}
+    network |= {"shared_lstm": True, "enable_critic_lstm": False}
+    model = RecurrentPPO(
+        "MlpLstmPolicy", envs, n_steps=400, batch_size=2134, n_epochs=4, policy_kwargs=network
+    )
+    return learn(model, steps)
 
 
 def higher_sinusoid(threads):

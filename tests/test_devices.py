@@ -20,7 +20,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 OPTIONS = {
     "maml-trpo": {"fisher_samples": 5, "learn_inner_lr": True, "backtracks": 1},
     "promp": {"inner_steps": 2},
-    "rl2": {"critic_sees_task": True, "task_prediction": 1.0, "chunk_steps": 3},
+    "rl2": {"critic_sees_task": True, "task_prediction": 1.0, "chunk_steps": 3, "overlap": True},
     "rl2-a2c": {"cell": "gru", "encoder": [4]},
     "rl2-sac": {"sees_task": True, "pessimism": 1.0, "reuse": 1},
     "pearl": {"reuse": 1},
@@ -31,7 +31,7 @@ OPTIONS = {
 
 def replaying(agent, sampler):
     """A copy of the agent after one step, and a sampler that then gives the same episodes again."""
-    run, collected, stepped = sampler._run, [], copy.deepcopy(agent)
+    run, collected, stepped = sampler.finish, [], copy.deepcopy(agent)
 
     def record(*arguments):
         collected.append((run(*arguments), sampler.rng.bit_generator.state))
@@ -41,10 +41,10 @@ def replaying(agent, sampler):
         episodes, sampler.rng.bit_generator.state = collected.pop(0)
         return episodes
 
-    sampler._run = record
+    sampler.finish = record
     sampler.seed(1)
     stepped.train_step(sampler, 0.5)
-    sampler._run = again
+    sampler.finish, sampler.pool.start = again, lambda *job: None
     sampler.seed(1)
     return stepped
 

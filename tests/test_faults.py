@@ -19,7 +19,8 @@ from metarl.sampling.sampler import Sampler
 
 
 def workers_of(process):
-    return [child for child in process.children() if "metarl.sampling.worker" in child.cmdline()]
+    """The forker, and then those that it forked."""
+    return [child for child in process.children(recursive=True) if "metarl" in str(child.cmdline())]
 
 
 def test_a_killed_worker_s_job_runs_again():
@@ -39,17 +40,33 @@ def test_a_worker_killed_while_idle_or_halfway_through_its_answer(monkeypatch):
         return sampler.collect(tasks, agent.policy, agent.initial_state(tasks)).reward
 
     with closing(pools.WorkerPool(1)) as pool:
-        pool.workers[0].process.kill()
+        wait_until(lambda: len(workers_of(psutil.Process())) == 2)
+        workers_of(psutil.Process())[1].kill()
         load, victims = pools.pickle.load, [1]
 
         def kill_then_load(pipe):
-            if pipe.peek(1) and victims and victims.pop():
+            if pipe.peek(1) and victims and victims.pop():  # this is its replacement
                 pool.workers[0].process.kill()
             return load(pipe)
 
         monkeypatch.setattr(pools.pickle, "load", kill_then_load)
         assert torch.equal(rewards(Sampler(Guess(), pool)), rewards(local))
         assert not victims
+
+
+def test_a_killed_forker_s_workers_are_replaced():
+    agent, _ = make("rl2", Guess())
+    with closing(pools.WorkerPool(2)) as pool:
+        sampler, rewards = Sampler(Guess(), pool, jobs=2), []
+        for kills in (True, False):
+            sampler.seed(0)
+            tasks = sampler.draw_tasks(4)
+            rewards.append(sampler.collect(tasks, agent.policy, agent.initial_state(tasks)).reward)
+            if kills:
+                forker, *forked = workers_of(psutil.Process())
+                forker.kill()
+    assert torch.equal(*rewards) and len(forked) == 2
+    assert not workers_of(psutil.Process())
 
 
 def test_a_job_that_always_kills_its_worker_ends_the_run(monkeypatch):
@@ -91,7 +108,7 @@ def test_a_live_run_can_be_read_but_not_shared_and_leaves_no_process(stop):
         Path("stall").touch()
         wait_until(Path("stalled").exists)
         workers = workers_of(psutil.Process(child.pid))
-        assert len(workers) == 2
+        assert len(workers) == 3
         os.kill(child.pid, stop)
         child.wait(60)
 

@@ -27,7 +27,12 @@ def assert_same_run(resumed, whole):
 
 
 @pytest.mark.parametrize(
-    ("agent", "options"), [*((name, {}) for name in TRAINABLE), ("promp", {"learned_critic": True})]
+    ("agent", "options"),
+    [
+        *((name, {}) for name in TRAINABLE),
+        ("promp", {"learned_critic": True}),
+        *(("rl2", {"overlap": overlap}) for overlap in (False, True)),
+    ],
 )
 def test_an_interrupted_run_resumes_bit_for_bit(agent, options, monkeypatch):
     monkeypatch.setattr(loop, "LOG_POINTS", 3)  # so that the interruption splits a logged mean

@@ -27,11 +27,17 @@ def _threads(process_id: int, share: str | None) -> ThreadPoolExecutor | None:
     return ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
 
 
-def pieces(rows: int, row_size: int, device: torch.device, cpu_rows: int = 1) -> list[slice]:
-    """Even cuts, small enough for a GPU's memory or, down to about `cpu_rows`, a core's cache."""
+def pieces(
+    rows: int, row_size: int, device: torch.device, cpu_rows: int = 1, cores: int = 2
+) -> list[slice]:
+    """Even cuts, small enough for a GPU's memory or, down to about `cpu_rows`, a core's cache.
+
+    They are cut finer to fill `cores`, but never so fine that Python's share would dominate.
+    """
     if device.type == "cpu":
         count = math.ceil(rows / max(CPU_PIECE // row_size, cpu_rows))
-        if rows * row_size > CPU_PIECE / 4:
+        count = max(count, min(cores, rows * row_size // CPU_PIECE))
+        if cores > 1 and rows * row_size > CPU_PIECE / 4:
             count += count % 2  # so that two cores finish together
     else:
         count = math.ceil(rows * row_size / GPU_PIECE)

@@ -22,12 +22,12 @@ class Pieces:
     width: int  # activations for each step
     cpu_rows: int = 1  # a piece keeps about this many, even if it outgrows a core's cache
     threaded: bool = True
+    cores: int = 2  # to cut for; from a run's settings and not the machine, so that it repeats
 
     def split[BatchT: Batch](self, batch: BatchT) -> list[BatchT]:
         (rows, steps), device = batch.shape, batch.mask.device
-        return [
-            batch[cut] for cut in parallel.pieces(rows, steps * self.width, device, self.cpu_rows)
-        ]
+        cuts = parallel.pieces(rows, steps * self.width, device, self.cpu_rows, self.cores)
+        return [batch] if len(cuts) == 1 else [batch[cut] for cut in cuts]
 
     def map[BatchT: Batch, Result](
         self, function: Callable[[BatchT], Result], batch: BatchT

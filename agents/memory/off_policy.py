@@ -9,6 +9,7 @@ from torch import Tensor
 from metarl.core.learner import Metrics
 from metarl.rl.agent import Agent
 from metarl.sampling.sampler import Sampler
+from metarl.tasks import TaskDistribution
 
 from ..compute.batches import to_device
 from ..maths.adam import AnnealedAdam, mean_metrics
@@ -45,6 +46,9 @@ class OffPolicyAgent[ConfigT](Agent[ConfigT]):
 
     def batch_shape(self) -> dict[str, int]:
         return {"tasks_per_batch": self.config.tasks_per_batch, "episodes": self.config.episodes}
+
+    def scoring_cost(self, tasks: TaskDistribution) -> float:
+        return super().scoring_cost(tasks) / 10  # training is mostly replay
 
     def measure_scales(self, sampler: Sampler) -> None:
         self.collect(sampler)

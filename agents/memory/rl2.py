@@ -6,6 +6,7 @@ A trial is several episodes on one task. Memory and returns both run across its 
 at its end, so exploring in one episode is paid in the next.
 """
 
+import math
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -141,6 +142,9 @@ class Rl2(Agent[Rl2Config]):
             self.lag.catch_up(self.policy, sampler.horizon)
 
     def train_step(self, sampler: Sampler, progress: float) -> Metrics:
+        # Beside the workers, it has about half of the cores.
+        cores = math.ceil(sampler.jobs / 2) if self.lag else max(sampler.jobs, 2)
+        self.pieces = replace(self.pieces, cores=cores)
         trials = self.collect(sampler)
         chunks, explained = self.advantages(trials, sampler.horizon)
         metrics = self.update(chunks, progress, sampler.rng)

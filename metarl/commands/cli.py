@@ -69,7 +69,7 @@ def build_parsers() -> tuple[Parser, dict[str, Parser]]:
     train.add_argument("--start-from", metavar="RUN", help="begin with that run's weights")
     value(train, "--first-horizon", "N", "start with training episodes cut to N steps")
     value(train, "--jobs", "N", "pieces that a batch is cut into (default: the cores)")
-    value(train, "--validations", "N", "how often over the budget to validate (default: 10)")
+    value(train, "--validations", "N", "how often over the budget to validate (default: up to 10)")
     value(train, "--validation-tasks", "N", "tasks in each validation")
 
     tune = command(

@@ -60,6 +60,10 @@ class Learner[ConfigT](nn.Module, ABC):
         """The numbers that one `train_step` holds beside its episodes, where those may be many."""
         return 0
 
+    def scoring_cost(self, tasks: Any) -> float:
+        """Roughly, the training steps that take as long as scoring one task, if that matters."""
+        return 0
+
     @property
     def device(self) -> torch.device:
         return next((parameter.device for parameter in self.parameters()), torch.device("cpu"))

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 Call = Callable[[], Any]
 
@@ -69,7 +69,7 @@ class Tape(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in op.tags:
             self.playable = False
         read = {_memory(tensor) for tensor in _tensors((args, kwargs))}
-        if not read & self.varying:
+        if not read & self.varying or torch.Tag.inplace_view in op.tags:
             return
         written = {_memory(tensor) for tensor in _tensors(result)}
         if torch.Tag.dynamic_output_shape in op.tags or torch.Tag.data_dependent_output in op.tags:
@@ -79,6 +79,7 @@ class Tape(TorchDispatchMode):
         elif written <= read:
             return  # a view
         self.varying |= written
+        args, kwargs, result = _as_shaped_now((args, kwargs, result))
         self.calls += _quick(op, args, kwargs, result) or [_any(op, args, kwargs, result)]
 
 
@@ -91,9 +92,10 @@ def on_tape[**Arguments](function: Callable[Arguments, Tensor]) -> Callable[Argu
             return function(*args, **kwargs)
         _recording.tape = None
         result = function(*args, **kwargs)
+        args, kwargs, kept = _as_shaped_now((args, kwargs, result))
         _recording.tape = tape
-        tape.varying.add(_memory(result))
-        tape.calls.append(lambda: result.copy_(function(*args, **kwargs)))
+        tape.varying.add(_memory(kept))
+        tape.calls.append(lambda: kept.copy_(function(*args, **kwargs)))
         return result
 
     return recorded
@@ -138,6 +140,11 @@ def _quick(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) ->
 
 def _array(value: Tensor | float) -> Any:
     return value.numpy(force=True) if isinstance(value, Tensor) else np.array(value, np.float32)
+
+
+def _as_shaped_now(nest: Any) -> Any:
+    """With views in place of its tensors, which something like `transpose_` may yet reshape."""
+    return tree_map_only(Tensor, Tensor.detach, nest)
 
 
 def _tensors(nest: Any) -> list[Tensor]:

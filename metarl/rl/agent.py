@@ -41,6 +41,11 @@ class Agent[ConfigT](Learner[ConfigT]):
         """If it holds a belief: what one task's `state` expects on coming to each observation."""
         return None
 
+    def scoring_cost(self, tasks: TaskDistribution) -> float:
+        last = tasks.scored_episodes or self.episodes_per_stage
+        steps = ((self.stages - 1) * self.episodes_per_stage + last) * self.problem.horizon
+        return steps * (0.25 if tasks.cheap else 0.8)  # playing's share of training
+
     def measure_scales(self, sampler: Sampler) -> None:
         """Collect a batch only to fit normalisers. If it does, that is a run's first iteration."""
 

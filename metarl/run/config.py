@@ -33,6 +33,8 @@ AN_OBJECT = "(an object)"  # stands for the name of a distribution that has none
 # The parts of a problem that do not decide how a policy's inputs and outputs are laid out.
 OF_THE_TASKS = "horizon feature_size groups kind trial_episodes sparse_rewards metrics".split()  # noqa: SIM905
 TaskCount = Annotated[int, Meta(ge=1, le=10_000_000)]
+# By default, validation may take this share of the budget, or these steps in even the shortest run.
+VALIDATION_SHARE, VALIDATION_STEPS, FEWEST_VALIDATION_TASKS = 0.07, 20_000, 10
 
 
 @dataclass(frozen=True)
@@ -195,7 +197,21 @@ def resolve(
     sizes.limit_batch(agent)
     if "jobs" not in settings and use_presets and not trained_on:
         run = replace(run, jobs=sizes.jobs_for_this_machine(agent))
+    if use_presets and not trained_on and not given.keys() & {"validations", "validation_tasks"}:
+        run = _with_brief_validation(run, agent.scoring_cost(tasks), len(problem.groups))
     return Setup(run, agent_name, agent, tasks)
+
+
+def _with_brief_validation(run: RunOptions, cost: float, classes: int) -> RunOptions:
+    """Fewer tasks, and then fewer validations, until they take a small share of the budget."""
+    if not (run.steps and cost and run.validations):
+        return run
+    affordable = max(VALIDATION_SHARE * run.steps, VALIDATION_STEPS) / cost  # tasks, in all
+    classes = max(classes, 1)
+    each = int(affordable / (run.validations + 1)) // classes * classes  # the start has one too
+    each = min(max(each, classes, FEWEST_VALIDATION_TASKS), run.validation_tasks)
+    validations = min(max(int(affordable / each) - 1, 1), run.validations)
+    return replace(run, validations=validations, validation_tasks=each)
 
 
 def build_agent[LearnerT: Learner[Any]](

@@ -88,9 +88,10 @@ class TapedActor(Actor):
     def _record(self, reward: Array, observation: Array) -> Array:
         """Take the step, on copies that the tape will read and write from now on."""
         self.taped_reward, self.taped_observation = reward.copy(), observation.copy()
-        action, state = self.action.clone(), self._copied(self.state)
+        self.chosen = self.action.numpy().reshape(self.rows, -1).copy()
+        action = torch.from_numpy(self.chosen).view(self.action.shape)
+        state = self._copied(self.state)
         self.taped_action, self.taped_state = action, state
-        self.chosen = action.numpy().reshape(self.rows, -1)
         earned, seen = self.tensor(self.taped_reward), self.tensor(self.taped_observation)
         going_on = torch.zeros(self.shape, dtype=torch.bool)
         self.tape = Tape([earned, seen, action, *(state[key] for key in self.changing or ())])

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs peers
+.PHONY: demo test test-all lint docs peers gpu
 
 demo: .venv/installed
 	$(BIN)/python benchmarks/run.py demo
@@ -26,7 +26,12 @@ lint: .venv/installed
 docs: .venv/installed
 	$(BIN)/mkdocs build --strict
 
-# What benchmarks/speed.py compares against, in an environment of its own.
+# On a machine with a GPU: the CUDA tests, and then every agent's learner on it and on the CPU.
+gpu: .venv/installed
+	$(BIN)/pytest -q tests/test_devices.py
+	$(BIN)/python benchmarks/scaling.py gpu
+
+# What benchmarks/speed.py and commands.py compare against, in an environment of its own.
 peers:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -c constraints.txt torch metaworld envpool==1.2.5 sb3-contrib==2.9.2 higher==0.2.1

@@ -1,10 +1,10 @@
 """Whole commands, from start to exit and with validation. Use a quiet Linux machine.
 
-    make peers
-    python benchmarks/commands.py peers [--only ml10]      beside the peers
-    python benchmarks/commands.py scores --before PYTHON   beside another installation's presets
-    python benchmarks/commands.py agents                   every agent, small and large
-    python benchmarks/commands.py start [--before PYTHON]  the shortest commands
+make peers
+python benchmarks/commands.py peers [--only ml10]      beside the peers
+python benchmarks/commands.py scores --before PYTHON   beside another installation's presets
+python benchmarks/commands.py agents                   every agent, small and large
+python benchmarks/commands.py start [--before PYTHON]  the shortest commands
 """
 
 import argparse
@@ -83,7 +83,9 @@ def peers(options):
         ratio = f"{speed / their_speed:.2f}×"
         rows.append([name, *ours, f"{memory:.1f}", best, f"{their_speed:,.0f}", ratio])
         print(rows[-1], file=sys.stderr)
-    print(table(["Work", "Seconds", "Steps/s", "Validation", "GB", "Peer", "Steps/s", "Ratio"], rows))
+    print(
+        table(["Work", "Seconds", "Steps/s", "Validation", "GB", "Peer", "Steps/s", "Ratio"], rows)
+    )
 
 
 def scores(options):
@@ -117,7 +119,9 @@ def agents(options):
             with tempfile.TemporaryDirectory() as run:
                 words = [sys.executable, "-c", script, agent, steps, run]
                 _, seconds, _ = watch(words, cwd=HERE.parent)
-                cells.append(f"{seconds:.0f} ({validation_share(read_history(Path(run)), seconds)})")
+                cells.append(
+                    f"{seconds:.0f} ({validation_share(read_history(Path(run)), seconds)})"
+                )
         rows.append([f"`{agent}`", f"{small:,}", *cells])
         print(rows[-1], file=sys.stderr)
     sizes = ["Command line", "Script", "Command line, 5×", "Script, 5×"]
@@ -136,7 +140,14 @@ def start(options):
             for label, metarl in installations.items():
                 run = f"{label}-{repeat}"
                 for name, words in {
-                    "`train rl2 bandit`, one batch": ["train", "rl2", "bandit", *brief, "--out", run],
+                    "`train rl2 bandit`, one batch": [
+                        "train",
+                        "rl2",
+                        "bandit",
+                        *brief,
+                        "--out",
+                        run,
+                    ],
                     "`eval` of that run": ["eval", run],
                     "`train rl2 cheetah-vel`, one batch": ["train", "rl2", "cheetah-vel", *brief],
                 }.items():

@@ -29,7 +29,9 @@ class Row:
         words = [self.agent, self.tasks]
         for key, value in self.settings.items():
             if section := {"agent_options": "agent", "task_options": "tasks"}.get(key):
-                words += [f"--{section}.{k.replace('_', '-')} {v}" for k, v in value.items()]
+                for name, option in value.items():
+                    text = str(option).lower() if isinstance(option, bool) else option
+                    words.append(f"--{section}.{name.replace('_', '-')} {text}")
             else:
                 words.append(f"--{key} {value}")
         return " ".join(words)
@@ -226,6 +228,15 @@ SETS = {
             action_scale=0.55,
         ),
         *compared("maml-trpo", "cheetah-dir", 10, THREE, 1_500_000, "fisher_samples", [4000, 0]),
+    ],
+    "overlap": [
+        row
+        for tasks, count, steps in [
+            ("examples.pendulum:tasks", 200, 400_000),
+            ("gridworld", 2100, 1_000_000),
+            ("cheetah-vel", 100, 400_000),
+        ]
+        for row in compared("rl2", tasks, count, tuple(range(5)), steps, "overlap", [True, False])
     ],
     "task-prediction": [
         *compared("rl2", "cheetah-vel", 100, (0, 1), 1_000_000, "task_prediction", [0, 1]),

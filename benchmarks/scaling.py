@@ -1,14 +1,19 @@
 """How training scales with cores, what a GPU does for the learner, and memory and start-up.
 
-python benchmarks/scaling.py workers | waiting | gpu | footprint | sizes | images | everything
+python benchmarks/scaling.py workers | model | waiting | fixed | gpu | footprint | sizes | images
+python benchmarks/scaling.py everything
 """
 
 import argparse
+import math
+import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 from statistics import median
 
+from commands import AGENTS
 from measure import HERE, METARL, measure, ours, table, watch
 from speed import BANDIT, LARGE_RL2, maml
 
@@ -19,11 +24,12 @@ from metarl.rl.experiment import RlExperiment
 from metarl.run import registry
 from metarl.run.config import resolve
 from metarl.run.history import read_history
-from metarl.sampling.pools import WorkerPool
+from metarl.sampling import transport
+from metarl.sampling.pools import Pool, WorkerPool
 
 
 def workers():
-    """Rollouts on more and more workers, and the share of an iteration that they cannot help."""
+    """Rollouts on more and more workers."""
     counts = [count for count in (1, 2, 4, 8, 16, 32, 64) if count <= usable_cores()]
     rows = []
     for tasks, agent in (("cheetah-dir", maml(32, 20)), ("ml10", maml(20, 8))):
@@ -34,44 +40,105 @@ def workers():
         rows.append([tasks, *(f"{speed:,.0f} ({speed / speeds[0]:.2f}×)" for speed in speeds)])
     print(table(["Rollouts, steps/s", *(f"{count} workers" for count in counts)], rows))
 
-    rows = []
+
+class Modelled(Pool):
+    """Runs jobs in turn, and adds up how long they would have taken with a core each."""
+
+    seconds = 0.0
+
+    def start(self, world, policy, jobs):
+        began, each, episodes = time.perf_counter(), [], []
+        for value in (policy, *jobs):  # the parent sends them one by one
+            transport.dumps(value)
+        self.seconds += time.perf_counter() - began
+        for job in jobs:
+            began = time.perf_counter()
+            episodes += super().start(world, policy, [job])()
+            each.append(time.perf_counter() - began)
+        self.seconds += max(each)
+        return lambda: episodes
+
+
+def model():
+    """A model of more cores, from each job's measured time and the learner's on this machine."""
+    rows, counts = [], (2, 16, 64)
     for agent, tasks in (("maml-trpo", "cheetah-dir"), ("rl2", "cheetah-vel"), ("rl2", "ml10")):
-        one_core = ["taskset", "--cpu-list", 0, *ours("training", agent, tasks, jobs=1)]
-        times = measure(one_core)
-        share = times["learning_seconds"] / (times["learning_seconds"] + times["sampling_seconds"])
-        allowed = (f"{1 / (share + (1 - share) / cores):.1f}×" for cores in (16, 64))
-        rows.append([f"{agent} {tasks}", f"{share:.0%}", *allowed])
-    print(table(["Preset", "Learner's share on one core", "Amdahl, 16 cores", "64 cores"], rows))
+        setup, cells = resolve([{"agent": agent, "tasks": tasks}]), []
+        for cores in counts:
+            pool, parts = Modelled(), []
+            experiment = RlExperiment(
+                setup.agent, metarl.Sampler(setup.tasks, pool, cores), setup.run
+            )
+            for iteration in range(4):
+                pool.seconds = 0
+                with isolated(0):
+                    steps, metrics, _ = experiment.train_step(iteration, 0.01)
+                parts.append((pool.seconds, metrics["time/learning_seconds"]))
+            playing, learning = (median(seconds[1:]) for seconds in zip(*parts, strict=True))
+            seconds = playing + learning
+            if getattr(setup.agent.config, "overlap", False):
+                seconds = max(learning, playing + learning / cores)
+            cells.append(f"{steps / seconds:,.0f} ({playing:.2f} s, {learning:.2f} s)")
+        rows.append([f"`{agent} {tasks}`", *cells])
+    print(table(["Modelled steps/s (playing, learning)", *(f"{n} cores" for n in counts)], rows))
 
 
 def waiting():
-    """Training on a simulator that waits, where more workers than cores still help."""
-    counts = (1, 4, 16)
-    speeds = [
-        measure(ours("training", "rl2", "waiting:tasks", jobs=n, workers=n), cwd=HERE)["speed"]
-        for n in counts
+    """Whole commands on a simulator that waits, where more workers than cores still help."""
+    counts, speeds = (1, 16), []
+    for count in counts:
+        with tempfile.TemporaryDirectory() as run:
+            words = [*METARL, "train", "rl2", "waiting:tasks", "--steps", 200_000, "--out", run]
+            _, seconds, _ = watch([*words, "--jobs", count, "--workers", count], cwd=HERE)
+            history = read_history(Path(run))
+        steady = median(row["time/steps_per_second"] for row in history)
+        speeds.append((history[-1]["steps"] / seconds, steady))
+    rows = [
+        [name, f"{one:,.0f}", f"{many:,.0f}", f"{many / one:.1f}×"]
+        for name, one, many in zip(("Whole command", "Median iteration"), *speeds, strict=True)
     ]
-    cells = [f"{speed:,.0f} ({speed / speeds[0]:.1f}×)" for speed in speeds]
-    print(table(["Workers", *counts], [["Training, steps/s", *cells]]))
+    print(table(["Steps/s", *(f"{count} workers" for count in counts), "Ratio"], rows))
+
+
+def fixed():
+    """What a time step of a job costs, whatever its rows."""
+    rows = []
+    for agent in ("rl2", "maml-trpo"):
+        setup = resolve([{"agent": agent, "tasks": "cheetah-vel"}])
+        sampler, best = metarl.Sampler(setup.tasks), {1: math.inf, 9: math.inf}
+        for count in [*best] * 15:
+            tasks, began = sampler.draw_tasks(count), time.perf_counter()
+            with isolated(0):
+                sampler.collect_trial(
+                    tasks, setup.agent.policy, setup.agent.initial_state(tasks), 2
+                )
+            best[count] = min(best[count], (time.perf_counter() - began) / 400 * 1e6)
+        each = (best[9] - best[1]) / 8
+        rows.append([f"`{agent}`", f"{best[1] - each:.0f}", f"{each:.0f}"])
+    print(table(["µs for a time step", "Fixed", "For each cheetah"], rows))
 
 
 def gpu():
-    """The learner's seconds for one iteration."""
-    jobs, rows = min(usable_cores(), 10), []
-    for agent, tasks, options, task_options in [
+    """The learner's seconds for one iteration: every agent's defaults, and some larger networks."""
+    work = [(agent, "cheetah-vel", {}, {}) for agent in AGENTS]
+    work += [(agent, "sinusoid", {}, {}) for agent in ("maml", "reptile", "mann")]
+    work += [
         ("maml-trpo", "navigation", maml(20, 20), {}),
         ("maml-trpo", "ml10", maml(20, 10, 512), {}),
         ("rl2", "bandit", BANDIT, {"pulls": 100}),
-        ("rl2", "cheetah-vel", {}, {}),
         ("rl2", "ml10", LARGE_RL2, {}),
-    ]:
-        settings = {"agent": options, "tasks": task_options, "jobs": jobs}
+    ]
+    rows = []
+    for agent, tasks, options, task_options in work:
+        settings = {"agent": options, "tasks": task_options}
         settings["preset"] = tasks != "ml10"  # those rows have the benchmark's own sizes
-        cpu, cuda = (
-            measure(ours("training", agent, tasks, **settings, device=device))["learning_seconds"]
+        results = [
+            measure(ours("training", agent, tasks, **settings, device=device))
             for device in ("cpu", "cuda")
-        )
-        rows.append([f"{agent} {tasks}", f"{cpu:.3f}", f"{cuda:.3f}", f"{cpu / cuda:.1f}×"])
+        ]
+        cpu, cuda = (each.get("learning_seconds") or 1 / each["speed"] for each in results)
+        rows.append([f"{agent} {tasks}", f"{cpu:.3g}", f"{cuda:.3g}", f"{cpu / cuda:.1f}×"])
+        print(rows[-1], file=sys.stderr)
     print(table(["Learner, seconds", f"{usable_cores()} cores", "GPU", "Ratio"], rows))
 
 
@@ -88,11 +155,6 @@ def footprint():
             )
             rows.append([f"`train {agent} ml45`, all processes", f"{memory:.2f} GB"])
 
-        # With episodes of one step, the first row of metrics follows the first step closely.
-        run = Path(folder, "start")
-        words = [*METARL, "train", "rl2", "ml10", "--tasks.horizon", 1, "--validations", 0]
-        _, seconds, _ = watch([*words, "--out", run], until=lambda: read_history(run))
-        rows.append(["`train rl2 ml10`, to the first step", f"{seconds:.1f} s"])
         for words in ("--help", "list"):
             seconds = median(watch([*METARL, words])[1] for _ in range(5))
             rows.append([f"`{words}`", f"{seconds:.2f} s"])
@@ -166,7 +228,7 @@ def everything():
 
 
 if __name__ == "__main__":
-    jobs = (workers, waiting, gpu, footprint, sizes, images, everything)
+    jobs = (workers, model, waiting, fixed, gpu, footprint, sizes, images, everything)
     parts = {part.__name__: part for part in jobs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)

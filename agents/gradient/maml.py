@@ -195,6 +195,7 @@ class Maml[ConfigT: MamlConfig](Agent[ConfigT]):
 @dataclass(frozen=True)
 class MamlTrpoConfig(MamlConfig):
     max_kl: Positive = option(0.01, "size of the trust region, δ", Range(1 / 3, 10, relative=True))
+    anneal_kl: bool = option(False, "shrink δ to zero over the run, so that the policy settles")
     cg_iterations: Count = option(10, "conjugate-gradient iterations")
     damping: NonNegative = option(0.01, "added to the Fisher matrix's diagonal")
     fisher_samples: Natural = option(4000, "steps of a stage that estimate that matrix; 0 is all")
@@ -214,6 +215,7 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
         self, batch: MetaBatch, episodes: Episodes, progress: float, rng: Generator
     ) -> Metrics:
         config, parameters = self.config, self.meta_parameters
+        max_kl = config.max_kl * (1 - progress if config.anneal_kl else 1)
         subsample = batch.subsample(config.fisher_samples, rng)
         batch, metrics = self.meta_gradient(batch)
         gradient = -flatten(p.grad for p in parameters if p.grad is not None)
@@ -224,7 +226,7 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
         direction, curvature = conjugate_gradient(
             lambda vector: fisher(vector) + config.damping * vector, gradient, config.cg_iterations
         )
-        step = direction * (2 * config.max_kl / curvature.clamp(min=1e-30)).sqrt()
+        step = direction * (2 * max_kl / curvature.clamp(min=1e-30)).sqrt()
 
         # New observation statistics change the policy too, so they share the trust region.
         normalise = self.policy.normalise
@@ -239,7 +241,7 @@ class MamlTrpo(Maml[MamlTrpoConfig]):
             )
             return self.surrogate_and_kl(replace(batch, stages=tuple(moved)))
 
-        outcome = line_search(parameters, step, measure, config.max_kl, config.backtracks)
+        outcome = line_search(parameters, step, measure, max_kl, config.backtracks)
         if not outcome["step_fraction"]:
             normalise.use(before)
         return {**metrics, **outcome, "gradient_norm": gradient.norm()}

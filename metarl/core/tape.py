@@ -19,7 +19,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 Call = Callable[[], Any]
 
 # NumPy calls cost a third of PyTorch's, and IEEE 754 leaves these no freedom in rounding.
-IN_NUMPY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "gt": np.greater}
+IN_NUMPY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "gt": np.greater,
+}
 TAKE_OUT = {"addcmul", "addmm", "bmm", "exp", "maximum", "mm", "sigmoid", "tanh"}
 
 

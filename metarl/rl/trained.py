@@ -13,8 +13,8 @@ from metarl.core.errors import UsageError
 from metarl.core.isolation import isolated
 from metarl.core.options import Stages, convert
 from metarl.core.problem import TaskBatch
-from metarl.sampling.observations import Observations
 from metarl.sampling.actors import Actor
+from metarl.sampling.observations import Observations
 from metarl.sampling.rollout import play
 from metarl.tasks.gym_batch import GymBatch
 

@@ -69,8 +69,8 @@ TABULAR = Row("rl2", "tabular-mdp", 20_000, "156.2", measure="trial_return")
 TABULAR = replace(TABULAR, checkpoint="latest", note="total of 10 episodes, latest checkpoint")
 NAVIGATION = Row("maml-trpo", "navigation", 2000, "−11.68", THREE, note="1 step")
 CHEETAH_MAML = Row("maml-trpo", "cheetah-dir", 100, "293")
-CHEETAH_VEL = Row("rl2", "cheetah-vel", 1000, "RL² −51, VariBAD −27")
-CHEETAH_DIR = Row("rl2", "cheetah-dir", 400, "2,104 to 2,300")
+CHEETAH_VEL = Row("rl2", "cheetah-vel", 1000, "−16.5 within 5M steps")
+CHEETAH_DIR = Row("rl2", "cheetah-dir", 400, "2,507 within 5M steps")
 TWO_STEP = Row("rl2-a2c", "two-step", 20_000, seeds=THREE)
 SINUSOID = Row("maml", "sinusoid", 10_000, "0.67", THREE, stages=2, measure="mse")
 SINUSOID = replace(SINUSOID, note="1 step")
@@ -94,7 +94,7 @@ def briefly(agent, tasks, count, steps):
 
 
 ML10 = [
-    succeeds("rl2", "ml10", 250, "86.9%", split="train", note="training classes"),
+    succeeds("rl2", "ml10", 250, "86.9%; the best, 90%", split="train", note="training classes"),
     succeeds("rl2", "ml10", 250, "35.8%", note="test classes"),
     succeeds("maml-trpo", "ml10", 150, "44.4%", split="train", note="training classes"),
     succeeds("maml-trpo", "ml10", 250, "31.6%", note="test classes"),
@@ -193,7 +193,7 @@ SETS = {
         succeeds("rl2", "ml1-reach", 50, "about 98%"),
         succeeds("rl2", "ml1-push", 50),
         *ML10,
-        succeeds("multitask", "mt10", 250, "PPO 30.5%"),
+        succeeds("multitask", "mt10", 250, "PPO 85.2%; the best, 97.2%"),
     ],
     "meta-world-short": [
         briefly("rl2", "ml45", 90, 1_000_000),

@@ -173,3 +173,13 @@ def test_quick_helpers_equal_the_official_ones(seed):
     assert lean.tolerance(*arguments) == pytest.approx(
         reward_utils.tolerance(*arguments), abs=1e-15
     )
+
+
+def test_a_main_class_is_all_that_validation_draws_and_changes_no_training_task():
+    plain, focused = metarl.make_tasks("mt10"), metarl.make_tasks("mt10", main="push-v3")
+    assert {task["name"] for task in focused.sample(10, "validation")} == {"push-v3"}
+    assert len({task["name"] for task in plain.sample(10, "validation")}) == 10
+    for split in ("train", "test"):
+        assert focused.sample(10, split) == plain.sample(10, split)
+    with pytest.raises(metarl.UsageError, match="push-v3"):
+        metarl.make_tasks("mt10", main="push")

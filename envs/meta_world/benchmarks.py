@@ -44,6 +44,7 @@ class MetaWorld(TaskDistribution):
         500, "steps in an episode; only 500 is the benchmark"
     )
     hold_out: tuple[str, ...] = option((), "training classes to validate on, and not to train on")
+    main: str = option("", "the one class to validate on, and so to choose the checkpoint for")
 
     scored_episodes = 3
     train_classes: ClassVar[tuple[str, ...]]
@@ -52,7 +53,7 @@ class MetaWorld(TaskDistribution):
     shows_task: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        for name in self.hold_out:
+        for name in filter(None, (*self.hold_out, self.main)):
             if name not in self.train_classes:
                 raise unknown("training class", name, self.train_classes)
         if not self.groups():
@@ -64,7 +65,7 @@ class MetaWorld(TaskDistribution):
     def draw_batch(self, count: int, split: Split, rng: Generator) -> list[Task]:
         classes = {
             "train": self.groups(),
-            "validation": tuple(dict.fromkeys(self.hold_out)) or self.train_classes,
+            "validation": self._validation_classes(),
             "test": self.test_classes,
         }[split]
         names = balanced(classes, count, rng)
@@ -90,6 +91,11 @@ class MetaWorld(TaskDistribution):
 
     def groups(self) -> Sequence[str]:
         return tuple(name for name in self.train_classes if name not in self.hold_out)
+
+    def _validation_classes(self) -> Sequence[str]:
+        if self.main:
+            return [self.main]
+        return tuple(dict.fromkeys(self.hold_out)) or self.train_classes
 
     def _one_hot(self, task: Task) -> list[float]:
         return [float(name == task["name"]) for name in self.train_classes]

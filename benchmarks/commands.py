@@ -31,17 +31,21 @@ BESIDE_TRAINING = {
     "bandit": (f"rl2 bandit --tasks.pulls 100 {LONG_BANDIT}", 8_000_000, "recurrent_ppo"),
     "pendulums": (f"rl2 {PENDULUMS}", 600_000, "recurrent_ppo_pendulums"),
 }
-# The measure, the score to reach, the test tasks, and a budget that validation tasks chose.
+QUICK_REACH = (
+    "--steps 1400000 --first-horizon 80 --agent.tasks-per-batch 25 --agent.lr 0.003 "
+    "--agent.gamma 0.9 --agent.gae-lambda 0.8 --agent.memory 32"
+)
+# The measure, the score to reach, the test tasks, and settings that validation tasks chose.
 SCORES = {
-    "rl2 bandit": ("return", 6.63, 200_000, 4_000_000),
-    "maml-trpo navigation": ("return", -11, 2000, 3_000_000),
-    "rl2 cheetah-vel": ("return", -22, 400, 3_000_000),
-    "rl2 ml1-reach": ("success", 0.87, 50, 1_200_000),
+    "rl2 bandit": ("return", 6.63, 200_000, ""),
+    "maml-trpo navigation": ("return", -11, 2000, "--steps 3000000"),
+    "rl2 cheetah-vel": ("return", -22, 300, "--steps 3800000"),
+    "rl2 ml1-reach": ("success", 0.87, 50, QUICK_REACH),
 }
-# The steps of a small run. A large one has five times as many.
-AGENTS = dict.fromkeys(["maml-trpo", "maml-pg", "promp"], 200_000)
-AGENTS |= dict.fromkeys(["rl2", "rl2-a2c", "varibad", "multitask", "oracle"], 40_000)
-AGENTS |= dict.fromkeys(["rl2-sac", "pearl"], 4000)
+# The steps of a small run. A large one has four times as many.
+AGENTS = dict.fromkeys(["maml-trpo", "maml-pg", "promp"], 160_000)
+AGENTS |= dict.fromkeys(["rl2", "rl2-a2c", "varibad", "multitask", "oracle"], 30_000)
+AGENTS |= dict.fromkeys(["rl2-sac", "pearl"], 3000)
 
 
 def train(words, metarl=METARL, then=None):
@@ -90,12 +94,12 @@ def peers(options):
 
 def scores(options):
     rows = []
-    for words, (key, wanted, count, steps) in SCORES.items():
+    for words, (key, wanted, count, settings) in SCORES.items():
         if options.only and words.split()[1] not in options.only:
             continue
         then = ["--tasks", count]
         before, _, _, theirs = train(words, [options.before, "-m", "metarl"], then)
-        now, _, _, ours = train(f"{words} --steps {steps}", then=then)
+        now, _, _, ours = train(f"{words} {settings}", then=then)
         cells = [f"{before:.0f}", f"{theirs[key]:.4g}", f"{now:.0f}", f"{ours[key]:.4g}"]
         rows.append([f"`{words}`", wanted, *cells, f"{before / now:.2f}×"])
         print(rows[-1], file=sys.stderr)
@@ -113,7 +117,7 @@ def agents(options):
         if options.only and agent not in options.only:
             continue
         cells = []
-        for steps in (small, 5 * small):
+        for steps in (small, 4 * small):
             seconds, _, history, _ = train(f"{agent} cheetah-vel --steps {steps}")
             cells.append(f"{seconds:.0f} ({validation_share(history, seconds)})")
             with tempfile.TemporaryDirectory() as run:
@@ -124,7 +128,7 @@ def agents(options):
                 )
         rows.append([f"`{agent}`", f"{small:,}", *cells])
         print(rows[-1], file=sys.stderr)
-    sizes = ["Command line", "Script", "Command line, 5×", "Script, 5×"]
+    sizes = ["Command line", "Script", "Command line, 4×", "Script, 4×"]
     print(table(["Seconds (validation)", "Steps", *sizes], rows))
 
 

@@ -15,6 +15,7 @@ from metarl.core.learner import optimisers_of
 from metarl.run import registry
 from metarl.run.config import resolve
 from metarl.run.run_dir import RunDir
+from metarl.sampling.sampler import Pending
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 OPTIONS = {
@@ -44,7 +45,8 @@ def replaying(agent, sampler):
     sampler.finish = record
     sampler.seed(1)
     stepped.train_step(sampler, 0.5)
-    sampler.finish, sampler.pool.start = again, lambda *job: None
+    sampler.finish = again
+    sampler._start = lambda tasks, *_: Pending(tasks, None, 1, 1, sampler.horizon, 0)
     sampler.seed(1)
     return stepped
 

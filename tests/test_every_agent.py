@@ -147,8 +147,8 @@ def test_garbage_in_the_padding_changes_nothing(name):
     sampler.seed(1)
     expected = clean.train_step(sampler, 0.5)
     sampler.seed(1)
-    run = sampler._run
-    sampler._run = lambda *arguments: with_garbage(run(*arguments))
+    run = sampler.finish
+    sampler.finish = lambda *arguments: with_garbage(run(*arguments))
     assert dirty.train_step(sampler, 0.5) == expected
     assert same(dirty.state_dict(), clean.state_dict())
 

@@ -17,8 +17,7 @@ from metarl.run.config import resolve
 
 def as_trials(agent, episodes, tasks):
     """What the agent would collect, had the sampler given it these."""
-    sampler = SimpleNamespace(draw_tasks=lambda _: tasks, collect_trial=lambda *_: episodes)
-    return agent.collect(sampler)
+    return agent.finish(SimpleNamespace(finish=lambda _: episodes), SimpleNamespace(tasks=tasks))
 
 
 def trial(agent, sampler, count=5):

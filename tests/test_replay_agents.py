@@ -168,8 +168,8 @@ def recorded(name, tasks, **options):
     """An agent, the states that it acted from, and the same trials as it would replay them."""
     agent, sampler = make(name, tasks, **options)
     sampler.keeps_states, played = True, []
-    run = sampler._run
-    sampler._run = lambda *arguments: played.append(run(*arguments)) or played[-1]
+    run = sampler.finish
+    sampler.finish = lambda *arguments: played.append(run(*arguments)) or played[-1]
     added = []
     agent.replay_store.add_trials, agent.fit_scales = added.append, lambda *_: None
     agent.collect(sampler)

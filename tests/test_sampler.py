@@ -76,7 +76,7 @@ def test_tasks_really_run_in_training_never_meet_held_out_ones_or_another_seed_s
 @pytest.mark.parametrize("name", ["maml-trpo", "rl2"])
 def test_a_task_stays_the_same_over_its_stages(name):
     agent, sampler = make(name, Guess(discrete=True))
-    run, sides = sampler._run, []
+    run, sides = sampler.finish, []
 
     def spy(*arguments):
         episodes = run(*arguments)
@@ -84,7 +84,7 @@ def test_a_task_stays_the_same_over_its_stages(name):
         sides.append(side.flatten(1))
         return episodes
 
-    sampler._run = spy
+    sampler.finish = spy
     agent.train_step(sampler, 0.5)
     sides = torch.cat(sides, dim=1)
     assert (sides == sides[:, :1]).all()

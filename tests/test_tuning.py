@@ -32,7 +32,7 @@ def test_options_declare_a_space_without_those_that_have_no_meaning():
     discrete, continuous = space_of("rl2", "bandit", fixed={"gamma"}), space_of("rl2", "navigation")
     assert {"lr", "cell", "memory", "hidden"} <= discrete.keys()
     assert continuous.keys() - discrete.keys() == {"action_scale", "gamma"}
-    assert discrete["lr"].extremes == pytest.approx([0.007 / 4, 0.007 * 6])  # around its preset
+    assert discrete["lr"].extremes == pytest.approx([0.015 / 4, 0.015 * 6])  # around its preset
     assert discrete.holds(discrete.defaults)
     assert "shift" in space_of("protonet", {"name": "images", **write_folder("data")})
     assert "shift" not in space_of("maml", "sinusoid")

@@ -126,7 +126,7 @@ def test_piped_training_prints_plain_lines(monkeypatch):
     assert len(command(*words)[2].splitlines()) == 1
     monkeypatch.setattr("metarl.training.progress.FIRST_LINE_SECONDS", 0)
     first, last = command(*words)[2].splitlines()
-    assert re.fullmatch(r" 34%  10,240 steps  return [\d.]+  [\d,]+ steps/s  [\d:]+ left", first)
+    assert re.fullmatch(r" 17%  5,120 steps  return [\d.]+  [\d,]+ steps/s  [\d:]+ left", first)
     assert last.startswith("100%  30,720 steps")
 
 

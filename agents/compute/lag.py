@@ -17,19 +17,17 @@ class Lag[PolicyT: Policy](nn.Module):
     """
 
     measured_anew = True  # by a run that starts from another
-    horizon: Tensor
+    horizon = 0  # of that batch; 0 until the run has measured its scales
 
     def __init__(self, policy: PolicyT) -> None:
         super().__init__()
         self.policy = copy.deepcopy(policy).requires_grad_(False)
-        self.register_buffer("horizon", torch.zeros((), dtype=torch.int64))
 
     def batch(
         self, sampler: Sampler, start: Callable[[Sampler, PolicyT], Pending], latest: PolicyT
     ) -> Pending:
         """This step's batch. The next one is started too, with the `latest` policy."""
-        horizon = int(self.horizon) or sampler.horizon
-        pending = sampler.ahead or start(sampler.for_lagged_batch(0, horizon), self.policy)
+        pending = sampler.ahead or start(sampler.for_lagged_batch(0, self.horizon), self.policy)
         sampler.ahead = None
         if pending.most_steps < sampler.steps_left:
             sampler.ahead = start(sampler.for_lagged_batch(1, sampler.horizon), latest)
@@ -37,4 +35,10 @@ class Lag[PolicyT: Policy](nn.Module):
 
     def catch_up(self, latest: PolicyT, horizon: int) -> None:
         self.policy.load_state_dict(latest.state_dict())
-        self.horizon.fill_(horizon)
+        self.horizon = horizon
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.horizon)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.horizon = int(state)

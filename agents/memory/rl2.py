@@ -137,7 +137,7 @@ class Rl2(Agent[Rl2Config]):
         return self.policy.initial_state(len(tasks))
 
     def measure_scales(self, sampler: Sampler) -> None:
-        fit_input_scales(self.policy, self.finish(sampler, self.start(sampler, self.policy)))
+        fit_input_scales(self.policy, self.collect(sampler))
         if self.lag:
             self.lag.catch_up(self.policy, sampler.horizon)
 
@@ -155,7 +155,7 @@ class Rl2(Agent[Rl2Config]):
 
     def collect(self, sampler: Sampler) -> Trials:
         """One trial on each task, starting from blank memory."""
-        if not self.lag:
+        if not (self.lag and self.lag.horizon):
             return self.finish(sampler, self.start(sampler, self.policy))
         pending = self.lag.batch(sampler, self.start, self.policy)
         trials = self.finish(sampler, pending)

@@ -1,7 +1,6 @@
 """The `metarl` command. It imports little until a command runs, so help comes at once."""
 
 import argparse
-import gc
 import io
 import json
 import logging
@@ -257,6 +256,4 @@ def main(words: Sequence[str], forks: bool = False) -> int:
 
 def program() -> int:
     """`main`, in a process that is metarl's alone."""
-    status = main(sys.argv[1:], forks=sys.platform == "linux")
-    gc.freeze()  # or Python would search all of its objects once more on the way out
-    return status
+    return main(sys.argv[1:], forks=sys.platform == "linux")

@@ -40,7 +40,7 @@ class Tape(TorchDispatchMode):
     """Records inside `with`. `play` repeats that on whatever the `inputs` hold by then."""
 
     def __init__(self, inputs: Iterable[Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[Call] = []
         self.varying = {_memory(tensor) for tensor in inputs}
         self.playable = True  # false if the function may do something else on other numbers
@@ -54,12 +54,12 @@ class Tape(TorchDispatchMode):
 
     def __enter__(self) -> "Tape":
         _recording.tape = self
-        super().__enter__()
+        super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
     def __exit__(self, *error: Any) -> None:
         _recording.tape = None
-        super().__exit__(*error)
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -14,13 +14,13 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from typing import IO, Any, ClassVar, NoReturn, Self
+from typing import IO, Any, ClassVar, NoReturn
 
 from . import worker
 
 
 class Forker:
-    spare: ClassVar[Self | None] = None
+    spare: ClassVar["Forker | None"] = None
 
     def __init__(self, line: socket.socket, process_id: int, wait: Callable[[], Any]) -> None:
         self.line, self.process_id, self.wait = line, process_id, wait
@@ -42,14 +42,16 @@ class Forker:
         cls.spare = cls(ours, process_id, lambda: os.waitpid(process_id, 0))
 
     @classmethod
-    def start(cls, variables: Mapping[str, str]) -> Self:
+    def start(cls, variables: Mapping[str, str]) -> "Forker":
         spare, cls.spare = cls.spare, None
         if spare:
             return spare
         ours, theirs = socket.socketpair()
         with theirs:
             words = [*worker.PYTHON, __spec__.name]
-            process = subprocess.Popen(words, stdin=theirs, env=variables, start_new_session=True)
+            process = subprocess.Popen(
+                words, stdin=theirs.fileno(), env=variables, start_new_session=True
+            )
         return cls(ours, process.pid, process.wait)
 
     def fork(self, count: int, variables: Mapping[str, str]) -> list[tuple[IO[bytes], IO[bytes]]]:

@@ -28,7 +28,7 @@ BESIDE_STEPPING = {
     "cheetah": ("maml-trpo cheetah-dir", 8_000_000, PEERS["Gymnasium, cheetah"]),
 }
 BESIDE_TRAINING = {
-    "bandit": (f"rl2 bandit --tasks.pulls 100 {LONG_BANDIT}", 8_000_000, "recurrent_ppo"),
+    "bandit": (f"rl2 bandit --tasks.pulls 100 {LONG_BANDIT}", 10_000_000, "recurrent_ppo"),
     "pendulums": (f"rl2 {PENDULUMS}", 600_000, "recurrent_ppo_pendulums"),
 }
 QUICK_REACH = (
@@ -39,7 +39,7 @@ QUICK_REACH = (
 SCORES = {
     "rl2 bandit": ("return", 6.63, 200_000, ""),
     "maml-trpo navigation": ("return", -11, 2000, "--steps 3000000"),
-    "rl2 cheetah-vel": ("return", -22, 300, "--steps 3800000"),
+    "rl2 cheetah-vel": ("return", -22, 300, "--steps 5000000"),
     "rl2 ml1-reach": ("success", 0.87, 50, QUICK_REACH),
 }
 # The steps of a small run. A large one has four times as many.

@@ -67,7 +67,7 @@ LONG_BANDIT = Row("rl2", "bandit", 100_000, "78.7", THREE, on(pulls=100))
 TABULAR = Row("rl2", "tabular-mdp", 20_000, "156.2", measure="trial_return")
 # The run's own validations are too small to tell late checkpoints apart. 10,000 tasks chose this.
 TABULAR = replace(TABULAR, checkpoint="latest", note="total of 10 episodes, latest checkpoint")
-NAVIGATION = Row("maml-trpo", "navigation", 2000, "−11.68", THREE, note="1 step")
+NAVIGATION = Row("maml-trpo", "navigation", 2000, "−11.68", THREE, checkpoint=None, note="1 step")
 CHEETAH_MAML = Row("maml-trpo", "cheetah-dir", 100, "293")
 CHEETAH_VEL = Row("rl2", "cheetah-vel", 1000, "−16.5 within 5M steps")
 CHEETAH_DIR = Row("rl2", "cheetah-dir", 400, "2,507 within 5M steps")

@@ -27,7 +27,7 @@ def trial(agent, sampler, count=5):
 
 @pytest.mark.parametrize("name", RECURRENT)
 @pytest.mark.parametrize(
-    ("cell", "count"), [("lstm", 5), ("lstm", 130), ("gru", 5), ("lstm+max", 5), ("attention", 5)]
+    ("cell", "count"), [("lstm", 5), ("lstm", 1000), ("gru", 5), ("lstm+max", 5), ("attention", 5)]
 )
 @pytest.mark.parametrize("discrete", [False, True])
 def test_replayed_memory_gives_the_probabilities_that_sampled(name, cell, count, discrete):

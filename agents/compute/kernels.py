@@ -61,10 +61,16 @@ def gru(layer: nn.GRU, inputs: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
 
 def lstm_step(layer: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
     """The next hidden and cell states, for [row, input]."""
-    if inputs.shape[0] <= 128:  # the layer's set-up would dominate
-        return torch.lstm_cell(inputs, (hidden, cell), *layer.all_weights[0])
-    _, (hidden, cell) = layer(inputs.unsqueeze(1), (hidden.unsqueeze(0), cell.unsqueeze(0)))
-    return hidden[0], cell[0]
+    weights = layer.all_weights[0]
+    if hidden.numel() < 6000 or not inputs.is_cpu or torch.is_grad_enabled():
+        return torch.lstm_cell(inputs, (hidden, cell), *weights)
+    input_weight, hidden_weight, input_bias, hidden_bias = weights
+    gates = linear(inputs, input_weight, input_bias + hidden_bias).addmm_(hidden, hidden_weight.T)
+    write, keep, candidate, read = gates.chunk(4, dim=1)
+    candidate.mul_(2)  # so that one pass of σ serves all four, as tanh x = 2σ(2x) − 1
+    gates.sigmoid_()
+    cell = (keep * cell).addcmul_(write, candidate, value=2).sub_(write)
+    return tanh_(cell.clone()).mul_(read), cell
 
 
 _HAS_ONEDNN = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")

@@ -19,7 +19,7 @@ Reading = dict[str, Array]  # `MjData` arrays by name, each [row, ...]
 
 
 @functools.cache
-@quietly()  # the cheetah's file has a deprecated attribute
+@quietly  # the cheetah's file has a deprecated attribute
 def load_model(file: str) -> Any:
     """Shared, so copy it before any change."""
     return mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / file))
@@ -63,7 +63,7 @@ class Cheetah(Body):
     file, substeps, reset_noise, normal_velocity_noise = "half_cheetah.xml", 5, 0.1, True
 
     def observe(self, now: Reading) -> Array:
-        return _columns(now["qpos"][:, 1:], now["qvel"])
+        return np.concatenate([now["qpos"][:, 1:], now["qvel"]], axis=1)
 
 
 class Walker(Body):
@@ -153,6 +153,8 @@ class BodyBatch(BatchEnv):
     def __post_init__(self) -> None:
         model, count = self.body.model, len(self.models)
         self.data = mujoco.MjData(model)
+        self.warnings = self.data.warning.number
+        self.seconds = model.opt.timestep * self.body.substeps  # of a step
         self.rows = Rows(model, count)
         self.control = self.rows.part(Part.mjSTATE_CTRL)
         self.now = {
@@ -176,14 +178,14 @@ class BodyBatch(BatchEnv):
             mujoco.mj_getState(model, data, self.rows.each[row], STATE)
             for batch, source in self.copies:
                 batch[row] = source
+        self.position = body.position(self.now)
         return body.observe(self.now)
 
-    @quietly()
+    @quietly
     def step(self, action: Array, active: Array) -> Step:
         body, data, now = self.body, self.data, self.now
-        before = body.position(now)
         self.control[:] = action
-        warnings, diverged = data.warning.number, np.zeros(len(action), bool)
+        warnings, blown_up = self.warnings, []
         for row in active.nonzero()[0].tolist():
             model, state = self.models[row], self.rows.each[row]
             mujoco.mj_setState(model, data, state, STATE)
@@ -194,16 +196,20 @@ class BodyBatch(BatchEnv):
                 for batch, source in self.copies:
                     batch[row] = source
             if np.count_nonzero(warnings):  # MuJoCo has quietly reset itself
-                diverged[row], warnings[:] = True, 0
+                blown_up.append(row)
+                warnings[:] = 0
 
         position, healthy = body.position(now), body.healthy(now)
-        velocity = (position - before) / (body.model.opt.timestep * body.substeps)
-        effort = np.square(action, dtype=float).sum(axis=1)
+        velocity, self.position = (position - self.position) / self.seconds, position
+        effort = np.add.reduce(np.square(self.control), axis=1)
+        diverged = self.rows.out_of_range()
+        for row in blown_up:
+            diverged[row] = True
         return Step(
             body.observe(now),
             self.reward(Motion(position, velocity, effort, body.contact_cost(now), healthy)),
             terminated=~healthy if self.ends_on_fall else None,
-            diverged=diverged | self.rows.out_of_range(),
+            diverged=diverged,
         )
 
     def render(self) -> Array:

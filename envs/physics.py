@@ -1,7 +1,7 @@
 """What the MuJoCo families share: many rows stepped through one simulator."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import mujoco
@@ -14,15 +14,25 @@ STATE = int(mujoco.mjtState.mjSTATE_INTEGRATION)
 Part = mujoco.mjtState
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
+def quietly[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """MuJoCo would print each warning and write it to a file. `Step.diverged` reports a blow-up."""
-    handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(handler or (lambda message: None))
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(handler)
+
+    @wraps(function)
+    def quiet(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        handler = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(handler or _ignore)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            mujoco.set_mju_user_warning(handler)
+
+    return quiet
+
+
+def _ignore(message: str) -> None:
+    pass
 
 
 class Rows:
@@ -43,5 +53,7 @@ class Rows:
 
     def out_of_range(self) -> Array:
         """Rows that blew up in their last substep, which MuJoCo would notice only in the next."""
-        sound: Array = (np.abs(self.array) < mujoco.mjMAXVAL).all(axis=1)
-        return ~sound
+        sound = np.abs(self.array) < mujoco.mjMAXVAL
+        if np.count_nonzero(sound) == sound.size:
+            return np.zeros(len(sound), bool)
+        return np.asarray(~sound.all(axis=1))

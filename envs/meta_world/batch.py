@@ -37,7 +37,7 @@ class SawyerBatch(BatchEnv):
             observation[rows] = batch.reset()
         return self._labelled(observation)
 
-    @quietly()
+    @quietly
     def step(self, action: Array, active: Array) -> Step:
         observation = np.empty((self.count, OBSERVATION_SIZE))
         outcome = np.empty((self.count, 2))

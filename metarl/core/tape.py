@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 Call = Callable[[], Any]
 
@@ -74,7 +73,7 @@ class Tape(TorchDispatchMode):
     def _record(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         if torch.Tag.nondeterministic_seeded in op.tags:
             self.playable = False
-        read = {_memory(tensor) for tensor in _tensors((args, kwargs))}
+        read = {_memory(tensor) for tensor in _tensors((args, *kwargs.values()))}
         if not read & self.varying or torch.Tag.inplace_view in op.tags:
             return
         written = {_memory(tensor) for tensor in _tensors(result)}
@@ -150,13 +149,17 @@ def _array(value: Tensor | float) -> Any:
 
 def _as_shaped_now(nest: Any) -> Any:
     """With views in place of its tensors, which something like `transpose_` may yet reshape."""
-    return tree_map_only(Tensor, Tensor.detach, nest)
+    if isinstance(nest, dict):
+        return {key: _as_shaped_now(value) for key, value in nest.items()}
+    if isinstance(nest, list | tuple):
+        return tuple(map(_as_shaped_now, nest))
+    return nest.detach() if isinstance(nest, Tensor) else nest
 
 
 def _tensors(nest: Any) -> list[Tensor]:
-    if isinstance(nest, Tensor):
-        return [nest]
-    return [leaf for leaf in tree_leaves(nest) if isinstance(leaf, Tensor) and leaf.numel()]
+    if isinstance(nest, list | tuple):
+        return [tensor for part in nest for tensor in _tensors(part)]
+    return [nest] if isinstance(nest, Tensor) and nest.numel() else []
 
 
 def _memory(tensor: Tensor) -> int:

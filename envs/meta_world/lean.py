@@ -5,6 +5,7 @@ it calls. Meta-World's modules are left untouched, so official environments in t
 """
 
 import functools
+import inspect
 import math
 import types
 from typing import Any
@@ -67,7 +68,8 @@ def norm(x: Any, *args: Any, **kwargs: Any) -> Any:
     """`np.linalg.norm`, without its dispatch for a plain vector."""
     if args or kwargs or type(x) is not np.ndarray or x.ndim != 1:
         return np.linalg.norm(x, *args, **kwargs)
-    return np.sqrt(x.dot(x))
+    square = x.dot(x)
+    return np.float64(math.sqrt(square)) if isinstance(square, float) else np.sqrt(square)
 
 
 def hstack(parts: Any) -> Any:
@@ -88,8 +90,8 @@ _QUICK_GLOBALS = {
 _HOT_METHODS = ("compute_reward", "_gripper_caging_reward", "_get_quat_objects")
 
 
-def _with_quick_globals(function: types.FunctionType) -> types.FunctionType:
-    names = function.__globals__ | _QUICK_GLOBALS
+def _with_quick_globals(function: Any, **more: Any) -> types.FunctionType:
+    names = function.__globals__ | _QUICK_GLOBALS | more
     return types.FunctionType(
         function.__code__, names, function.__name__, function.__defaults__, function.__closure__
     )
@@ -137,8 +139,17 @@ class Lean:
 
 def lean_environment(name: str) -> Any:
     official = ALL_V3_ENVIRONMENTS[name]
+    # Rewards call their static helpers through the class's name.
+    helpers = {
+        helper: _with_quick_globals(getattr(official, helper))
+        for helper, value in vars(official).items()
+        if isinstance(value, staticmethod)
+    }
+    by_name = {official.__name__: type(official.__name__, (official,), helpers)}
+    hot = {method: getattr(official, method) for method in _HOT_METHODS}
+    hot["evaluate_state"] = inspect.getclosurevars(official.evaluate_state).nonlocals["func"]
     methods: dict[str, Any] = {
-        method: _with_quick_globals(getattr(official, method)) for method in _HOT_METHODS
+        method: _with_quick_globals(function, **by_name) for method, function in hot.items()
     }
     if name != "stick-push-v3":  # the others ask only for `grasp_success`, which is not scored
         methods["touching_main_object"] = False

@@ -38,7 +38,7 @@ QUICK_REACH = (
 # The measure, the score to reach, the test tasks, and settings that validation tasks chose.
 SCORES = {
     "rl2 bandit": ("return", 6.63, 200_000, ""),
-    "maml-trpo navigation": ("return", -11, 2000, "--steps 3000000"),
+    "maml-trpo navigation": ("return", -11, 2000, "--steps 3000000 --agent.action-scale 0.5"),
     "rl2 cheetah-vel": ("return", -22, 300, "--steps 5000000"),
     "rl2 ml1-reach": ("success", 0.87, 50, QUICK_REACH),
 }

@@ -217,16 +217,7 @@ SETS = {
         for agent, published in REFERENCES.items()
     ],
     "fisher": [
-        *compared(
-            "maml-trpo",
-            "navigation",
-            400,
-            THREE,
-            3_000_000,
-            "fisher_samples",
-            [4000, 0],
-            action_scale=0.55,
-        ),
+        *compared("maml-trpo", "navigation", 400, THREE, 2_500_000, "fisher_samples", [4000, 0]),
         *compared("maml-trpo", "cheetah-dir", 10, THREE, 1_500_000, "fisher_samples", [4000, 0]),
     ],
     "overlap": [

@@ -33,13 +33,13 @@ BESIDE_TRAINING = {
 }
 QUICK_REACH = (
     "--steps 1400000 --first-horizon 80 --agent.tasks-per-batch 25 --agent.lr 0.003 "
-    "--agent.gamma 0.9 --agent.gae-lambda 0.8 --agent.memory 32"
+    "--agent.gamma 0.9 --agent.gae-lambda 0.8 --agent.memory 32 --agent.overlap true"
 )
 # The measure, the score to reach, the test tasks, and settings that validation tasks chose.
 SCORES = {
     "rl2 bandit": ("return", 6.63, 200_000, ""),
     "maml-trpo navigation": ("return", -11, 2000, "--steps 3000000 --agent.action-scale 0.5"),
-    "rl2 cheetah-vel": ("return", -22, 300, "--steps 5000000"),
+    "rl2 cheetah-vel": ("return", -22, 300, "--steps 5500000"),
     "rl2 ml1-reach": ("success", 0.87, 50, QUICK_REACH),
 }
 # The steps of a small run. A large one has four times as many.

@@ -63,8 +63,9 @@ def model():
     """A model of more cores, from each job's measured time and the learner's on this machine."""
     rows, counts = [], (2, 16, 64)
     for agent, tasks in (("maml-trpo", "cheetah-dir"), ("rl2", "cheetah-vel"), ("rl2", "ml10")):
-        setup, cells = resolve([{"agent": agent, "tasks": tasks}]), []
+        cells = []
         for cores in counts:
+            setup = resolve([{"agent": agent, "tasks": tasks, "jobs": cores}])
             pool, parts = Modelled(), []
             experiment = RlExperiment(
                 setup.agent, metarl.Sampler(setup.tasks, pool, cores), setup.run
@@ -78,9 +79,13 @@ def model():
             seconds = playing + learning
             if getattr(setup.agent.config, "overlap", False):
                 seconds = max(learning, playing + learning / cores)
-            cells.append(f"{steps / seconds:,.0f} ({playing:.2f} s, {learning:.2f} s)")
+            cells.append(f"{steps / seconds:,.0f} ({playing:.2f}, {learning:.2f})")
         rows.append([f"`{agent} {tasks}`", *cells])
-    print(table(["Modelled steps/s (playing, learning)", *(f"{n} cores" for n in counts)], rows))
+    print(
+        table(
+            ["Modelled steps/s (seconds playing, learning)", *(f"{n} cores" for n in counts)], rows
+        )
+    )
 
 
 def waiting():

@@ -65,11 +65,16 @@ def test_a_run_starts_from_one_that_overlapped_or_did_not(first):
     torch.testing.assert_close(tensors(run)[name], tensors(source)[name])
 
 
-def test_only_tasks_that_go_to_workers_overlap_by_default():
-    def overlaps(tasks):
-        return resolve([{"agent": "rl2", "tasks": tasks}]).agent.config.overlap
+def test_it_is_the_default_only_where_many_workers_would_idle(monkeypatch):
+    def overlaps(tasks, agent=(), **settings):
+        layer = {"agent": {"name": "rl2", **dict(agent)}, "tasks": tasks, **settings}
+        return resolve([layer]).agent.config.overlap
 
-    assert overlaps("cheetah-vel") and not overlaps("bandit")
+    for cores in (2, 16):
+        monkeypatch.setattr("metarl.run.config.usable_cores", lambda cores=cores: cores)
+        assert overlaps("ant-dir") == (cores > 2)
+        assert overlaps("ant-dir", jobs=8) and not overlaps("ant-dir", jobs=2)
+        assert not overlaps("bandit") and not overlaps("ant-dir", {"overlap": False})
 
 
 @pytest.mark.parametrize(("agent", "episodes"), [("rl2", 1 + 3), ("maml-trpo", 10 + 3)])

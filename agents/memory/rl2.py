@@ -66,7 +66,7 @@ class Rl2(Agent[Rl2Config]):
     reads_pixels = True
     network_options = tuple(field.name for field in fields(PolicyConfig))
     replaceable = ("critic", "predictor", "normalise_task")
-    defaults_with_workers: ClassVar = {"overlap": True}
+    defaults_on_many_cores: ClassVar = {"overlap": True}
 
     def __init__(self, config: Rl2Config, problem: Problem) -> None:
         super().__init__(config, problem)
@@ -283,7 +283,7 @@ class Rl2A2c(Rl2):
     """Trained by advantage actor-critic, as in Wang et al.: one step on each batch."""
 
     Config = Rl2A2cConfig  # type: ignore[assignment]
-    defaults_with_workers: ClassVar = {}
+    defaults_on_many_cores: ClassVar = {}
 
     @classmethod
     def defaults(cls, problem: Problem) -> dict[str, Any]:

@@ -27,8 +27,8 @@ class Learner[ConfigT](nn.Module, ABC):
     paradigm: ClassVar[str]
     trainable: ClassVar[bool] = True
     default_steps: ClassVar[int | None] = None  # a budget in place of the one that the tasks give
-    # For tasks that are not `cheap`, whose rollouts go to workers.
-    defaults_with_workers: ClassVar[Mapping[str, Any]] = {}
+    # For a run with more than two jobs, whose workers would idle while it learns.
+    defaults_on_many_cores: ClassVar[Mapping[str, Any]] = {}
     reads_pixels: ClassVar[bool] = False  # if not, images are flattened into the observation
     # `--start-from` takes these options from the other run, and does without these of its modules
     # where they do not fit.

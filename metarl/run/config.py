@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from metarl.core import actions, spaces
 from metarl.core.errors import UsageError
-from metarl.core.hardware import DeviceName
+from metarl.core.hardware import DeviceName, usable_cores
 from metarl.core.isolation import isolated
 from metarl.core.learner import Learner, require_current_optimisers
 from metarl.core.options import (
@@ -181,8 +181,6 @@ def resolve(
     elif use_presets:
         beneath = [tasks.run_defaults(), {"steps": agent_class.default_steps}]
         beneath += [{"agent": agent_class.defaults(problem)}]
-        if not tasks.cheap:
-            beneath.append({"agent": agent_class.defaults_with_workers})
         if is_built_in(tasks.found_as):
             beneath += presets.layers_for(agent_name, tasks.found_as, option_values(tasks))
     if origin:
@@ -193,11 +191,14 @@ def resolve(
     del settings["tasks"]
     agent_options = settings.pop("agent")
     run = build(RunOptions, settings)
+    is_new = use_presets and not trained_on
+    if is_new and not tasks.cheap and (run.jobs if "jobs" in settings else usable_cores()) > 2:
+        agent_options = {**agent_class.defaults_on_many_cores, **agent_options}
     agent = build_agent(agent_class, agent_options, problem, run.seed)
     sizes.limit_batch(agent)
-    if "jobs" not in settings and use_presets and not trained_on:
+    if is_new and "jobs" not in settings:
         run = replace(run, jobs=sizes.jobs_for_this_machine(agent))
-    if use_presets and not trained_on and not given.keys() & {"validations", "validation_tasks"}:
+    if is_new and not given.keys() & {"validations", "validation_tasks"}:
         run = _with_brief_validation(run, agent.scoring_cost(tasks), len(problem.groups))
     return Setup(run, agent_name, agent, tasks)
 
